@@ -1,0 +1,37 @@
+# Every target does its own set-up, from Python 3.11 or newer, make and git.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-all lint install constraints clean
+
+demo: $(READY)
+	@$(BIN)/podyard demo
+
+test: $(READY)
+	$(BIN)/pytest -m "not heavy"
+
+test-all: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Podyard needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	@echo "Installing Podyard and its dependencies into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	@touch $@
+
+# Pins what is installed now. Run it after changing a dependency.
+constraints:
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv dist

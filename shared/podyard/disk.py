@@ -1,0 +1,73 @@
+"""Reading the files that users give us, and writing files whole or not at all."""
+
+import codecs
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from podyard.errors import Code, PodyardError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise PodyardError(Code.BAD_FILE, f"Cannot read {path}: {error.strerror}.") from None
+    with file:
+        yield file
+
+
+@contextmanager
+def replacing(path: Path, *, secret: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    draft = path.parent / f".podyard-{secrets.token_hex(6)}.part"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(
+            draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o666
+        )
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                if secret:  # A key cannot be made again, so it must outlast a power cut.
+                    file.flush()
+                    os.fsync(descriptor)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise PodyardError(Code.BAD_FILE, f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_bytes(path: Path, data: bytes, *, secret: bool = False) -> None:
+    with replacing(path, secret=secret) as file:
+        file.write(data)
+
+
+def digest_of(path: Path) -> str:
+    """`sha256:` and the file's hash in hex."""
+    with reading(path) as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+def read_text(path: Path) -> str:
+    with reading(path) as file:
+        return decode_text(file.read(), path)
+
+
+def decode_text(data: bytes, source: object) -> str:
+    """Text as editors and shells save it: UTF-8 or marked UTF-16, with any line endings."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PodyardError(
+            Code.BAD_FILE, f"{source}, line {line}: this is not UTF-8 text. Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

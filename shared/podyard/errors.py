@@ -1,0 +1,79 @@
+"""The one exception that users see, and its codes."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Why something was refused. These are public: add to them, and never rename one."""
+
+    BAD_REQUEST = "bad_request"
+    BAD_FILE = "bad_file"
+    BAD_FLEET = "bad_fleet"
+    BAD_ARRAY = "bad_array"
+    BAD_SHAPE = "bad_shape"
+    UNKNOWN_GPU = "unknown_gpu"
+    TOO_LARGE = "too_large"
+
+    NEVER_FITS = "never_fits"
+    OUT_OF_MEMORY = "out_of_memory"
+    INSUFFICIENT_CREDIT = "insufficient_credit"
+    QUEUE_FULL = "queue_full"
+    KEY_CONFLICT = "key_conflict"
+    NOT_FOUND = "not_found"
+    ALREADY_EXISTS = "already_exists"
+    FORBIDDEN = "forbidden"
+    NOT_VERIFIED = "not_verified"
+
+    NOT_RUNNING = "not_running"
+    CANNOT_START = "cannot_start"
+    PORT_IN_USE = "port_in_use"
+    UNAVAILABLE = "unavailable"
+    INTERNAL = "internal"
+
+
+# The input itself is wrong: no yard, at any time, would take it.
+BAD_INPUT = frozenset(
+    {
+        Code.BAD_REQUEST,
+        Code.BAD_FILE,
+        Code.BAD_FLEET,
+        Code.BAD_ARRAY,
+        Code.BAD_SHAPE,
+        Code.UNKNOWN_GPU,
+        Code.TOO_LARGE,
+    }
+)
+
+
+class PodyardError(Exception):
+    """A refusal: a stable `code` for programs, and a `message` with the cause and the remedy."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    def at(self, place: object) -> "PodyardError":
+        """The same error, with the file, line or field that it concerns in front."""
+        return PodyardError(self.code, f"{place}: {self.message}")
+
+    def document(self) -> dict[str, dict[str, str]]:
+        """The error as the bus and `--json` carry it."""
+        return {"error": {"code": self.code, "message": self.message}}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known words, to append to a message; empty if none is near."""
+    near = get_close_matches(word, list(known), n=3, cutoff=0.6)
+    return f" Did you mean {either(map(repr, near))}?" if near else ""
+
+
+def either(choices: Iterable[object]) -> str:
+    """`a, b or c`."""
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,0 +1,273 @@
+"""The fleet file: TOML in, a checked `Fleet` out, and every mistake named with its line."""
+
+import math
+import re
+import tomllib
+import zoneinfo
+from decimal import Decimal
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from podyard import disk
+from podyard.errors import Code, PodyardError, suggestion
+from podyard.hardware import catalogue
+from podyard.hardware.catalogue import EIGHTH, WHOLE, Family, Gpu, Machine
+from podyard.hardware.fleet import Block, Fleet, Limits, Reservation, Sandbox
+from podyard.hardware.names import ANY, FRACTION, NONE
+from podyard.hardware.toml_places import Place, line_of
+from podyard.hardware.tpu import CUBE, GENERATIONS
+from podyard.messages.decoding import explain
+from podyard.money import QUANTA_S, Price, Tax, parse_cents
+
+MAX_HOSTS = 200_000
+
+_T = TypeVar("_T")
+_Count = Annotated[int, Meta(ge=1, le=MAX_HOSTS)]
+_Amount = Annotated[float, Meta(gt=0, le=10**6)]
+_Tables = dict[str, Any]
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class _Tax(_Table):
+    name: str
+    percent: Annotated[float, Meta(ge=0, le=100)]
+
+
+class _Price(_Table):
+    hourly: str | float
+    billed_by: Literal["second", "minute"] = "second"
+
+
+class _Gpu(_Table):
+    memory_gb: _Amount
+    title: str | None = None
+    family: Family = "nvidia"
+
+
+class _Machine(_Table):
+    cpus: _Count
+    memory_gib: _Amount
+    gpu: str | None = None
+    gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+
+
+class _Block(_Table):
+    name: str
+    zone: str
+    machine: str
+    hosts: _Count | None = None
+    sub_blocks: _Count | None = None
+    topology: str | None = None
+    order: int = 0
+    shares: bool = False
+    job_gpus: _Count | list[_Count] | None = None
+    reservation: Reservation | None = None
+
+
+class _File(_Table):
+    blocks: Annotated[list[_Block], Meta(min_length=1)]
+    # Converted one by one, because msgspec's errors do not name a dictionary's key.
+    prices: _Tables = {}
+    gpus: _Tables = {}
+    machines: _Tables = {}
+    currency: str = "AUD"
+    timezone: str = "UTC"
+    tax: _Tax | None = None
+    limits: Limits = Limits()
+    sandbox: Sandbox = Sandbox()
+
+
+class _Mistake(Exception):
+    def __init__(self, place: Place, message: str) -> None:
+        self.place, self.message = place, message
+
+
+def builtin_fleet() -> Fleet:
+    text = files("podyard.hardware").joinpath("builtin.toml").read_text("utf-8")
+    return parse_fleet(text, "the built-in fleet")
+
+
+def load_fleet(path: Path) -> Fleet:
+    return parse_fleet(disk.read_text(path), str(path))
+
+
+def parse_fleet(text: str, source: str) -> Fleet:
+    try:
+        return _resolve(_convert(tomllib.loads(text), _File, ()))
+    except tomllib.TOMLDecodeError as error:
+        raise PodyardError(Code.BAD_FLEET, f"{source}: this is not valid TOML: {error}.") from None
+    except _Mistake as mistake:
+        line = line_of(text, mistake.place)
+        field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in mistake.place)
+        where = ", ".join(filter(None, [source, line and f"line {line}", field[1:]]))  # type: ignore[list-item]
+        raise PodyardError(Code.BAD_FLEET, f"{where}: {mistake.message}") from None
+
+
+def _convert(value: object, kind: type[_T], place: Place) -> _T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        inner, message = explain(error, kind)
+        raise _Mistake(place + inner, message) from None
+
+
+def _resolve(file: _File) -> Fleet:
+    if not re.fullmatch(r"[A-Z]{3}", file.currency):
+        raise _Mistake(("currency",), f"{file.currency!r} is not a currency code, such as 'AUD'.")
+    try:
+        zoneinfo.ZoneInfo(file.timezone)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggestion(file.timezone, zoneinfo.available_timezones())
+        raise _Mistake(("timezone",), f"There is no time zone {file.timezone!r}.{hint}") from None
+
+    gpus = catalogue.GPUS | dict(_gpu(*item) for item in file.gpus.items())
+    machines = catalogue.MACHINES | dict(_machine(*item, gpus) for item in file.machines.items())
+    prices: dict[str, Price] = {}
+    for name, table in file.prices.items():
+        pool, price = _price(name, table, gpus)
+        if prices.setdefault(pool, price) is not price:
+            raise _Mistake(("prices", name), f"{pool!r} has a price already.")
+
+    blocks: dict[str, Block] = {}
+    hosts = 0
+    for index, entry in enumerate(file.blocks):
+        place = ("blocks", index)
+        block = _block(entry, machines, place)
+        if blocks.setdefault(block.name, block) is not block:
+            raise _Mistake((*place, "name"), f"Another block is named {block.name!r}.")
+        hosts += block.hosts * block.sub_blocks
+        if hosts > MAX_HOSTS:
+            raise _Mistake((*place, "hosts"), f"A fleet may have at most {MAX_HOSTS:,} hosts.")
+        _require_price(machines[block.machine], prices, place)
+
+    used = {block.machine: machines[block.machine] for block in blocks.values()}
+    return Fleet(
+        currency=file.currency,
+        timezone=file.timezone,
+        tax=Tax(file.tax.name, Decimal(f"{file.tax.percent:g}")) if file.tax else None,
+        prices=prices,
+        gpus={machine.gpu: gpus[machine.gpu] for machine in used.values() if machine.gpu},
+        machines=used,
+        blocks=tuple(blocks.values()),
+        limits=file.limits,
+        sandbox=file.sandbox,
+    )
+
+
+def _name(text: str, place: Place) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text.strip()):
+        raise _Mistake(place, f"{text!r} is not a name: use letters, digits, '.', '_' and '-'.")
+    return text.strip()
+
+
+def _look_up(text: str, known: _Tables, aliases: dict[str, str], what: str, place: Place) -> str:
+    name = text.strip().lower()
+    name = name if name in known else aliases.get(name, name)
+    if name not in known:
+        raise _Mistake(place, f"There is no {what} named {text!r}.{suggestion(name, known)}")
+    return name
+
+
+def _gpu(name: str, table: object) -> tuple[str, Gpu]:
+    place = ("gpus", name)
+    entry, key = _convert(table, _Gpu, place), _name(name, place).lower()
+    if key in (*catalogue.GPUS, *catalogue.ALIASES, ANY, NONE) or key.endswith(FRACTION):
+        raise _Mistake(place, f"The name {name!r} is taken. Choose another.")
+    if entry.family == "tpu":
+        raise _Mistake((*place, "family"), "A new type's family is 'nvidia' or 'trainium'.")
+    return key, Gpu(entry.title or name, entry.family, round(entry.memory_gb * 10**9))
+
+
+def _machine(name: str, table: object, gpus: dict[str, Gpu]) -> tuple[str, Machine]:
+    place = ("machines", name)
+    entry = _convert(table, _Machine, place)
+    gpu = None
+    if entry.gpu and entry.gpu.strip().lower() != NONE:
+        gpu = _look_up(entry.gpu, gpus, catalogue.ALIASES, "GPU", (*place, "gpu"))
+    count = int(gpu is not None) if entry.gpus is None else entry.gpus
+    if bool(gpu) != bool(count):
+        raise _Mistake((*place, "gpus"), "Give a `gpu` and 1 or more `gpus`, or neither.")
+    memory_mib = math.ceil(entry.memory_gib * 1024)
+    return _name(name, place).lower(), Machine(entry.cpus, memory_mib, gpu, count)
+
+
+def _price(name: str, table: object, gpus: dict[str, Gpu]) -> tuple[str, Price]:
+    place = ("prices", name)
+    entry = _convert(table, _Price, place)
+    base, suffix, rest = name.lower().partition(FRACTION)
+    gpu = _look_up(base + rest, gpus | {NONE: None}, catalogue.ALIASES, "GPU", place)
+    try:
+        return gpu + suffix, Price(parse_cents(str(entry.hourly)), QUANTA_S[entry.billed_by])
+    except PodyardError as error:
+        raise _Mistake((*place, "hourly"), error.message) from None
+
+
+def _require_price(machine: Machine, prices: dict[str, Price], place: Place) -> None:
+    pool = machine.gpu or NONE
+    if pool not in prices and not (machine.milli == EIGHTH and pool + FRACTION in prices):
+        pool += "" if machine.milli == WHOLE else FRACTION
+        raise _Mistake(
+            (*place, "machine"),
+            f'This block has no price. Add `{pool} = {{ hourly = "1.00" }}` under [prices].',
+        )
+
+
+def _block(entry: _Block, machines: dict[str, Machine], place: Place) -> Block:
+    kind = _look_up(
+        entry.machine, machines, catalogue.MACHINE_ALIASES, "machine", (*place, "machine")
+    )
+    machine = machines[kind]
+    topology = None
+    if machine.gpu in GENERATIONS:
+        topology, hosts, sub_blocks = _pod(entry, machine, place)
+    elif entry.topology is not None:
+        raise _Mistake((*place, "topology"), f"{kind} is not a TPU. Give `hosts` instead.")
+    elif entry.hosts is None:
+        raise _Mistake(place, "The block needs `hosts`: how many are in each sub-block.")
+    else:
+        hosts, sub_blocks = entry.hosts, entry.sub_blocks or 1
+    if entry.shares and (topology or not machine.gpu):
+        raise _Mistake((*place, "shares"), f"{kind} has no cards that could be split.")
+    counts = [entry.job_gpus] if isinstance(entry.job_gpus, int) else entry.job_gpus
+    return Block(
+        name=_name(entry.name, (*place, "name")),
+        zone=_name(entry.zone, (*place, "zone")).lower(),
+        machine=kind,
+        hosts=hosts,
+        sub_blocks=sub_blocks,
+        topology=topology,
+        order=entry.order,
+        shares=entry.shares,
+        job_gpus=None if counts is None else tuple(counts),
+        reservation=entry.reservation,
+    )
+
+
+def _pod(entry: _Block, machine: Machine, place: Place) -> tuple[tuple[int, ...], int, int]:
+    """A TPU pod's shape, its hosts in each sub-block, and its sub-blocks: its cubes, if any."""
+    assert machine.gpu
+    generation = GENERATIONS[machine.gpu]
+    example = "x".join("8" * generation.dimensions)
+    if entry.topology is None or entry.hosts or entry.sub_blocks:
+        raise _Mistake(place, f'A TPU pod has `topology = "{example}"` in place of its hosts.')
+    edges = re.split(r"\s*x\s*", entry.topology.strip().lower())
+    shape = tuple(int(edge) for edge in edges if re.fullmatch(r"[1-9][0-9]{0,3}", edge))
+    chips = math.prod(shape)
+    cubes = len(shape) == 3 and all(edge % CUBE == 0 for edge in shape)
+    legal = len(edges) == len(shape) == generation.dimensions and (
+        cubes or shape in generation.small
+    )
+    if not legal or chips % machine.gpus:
+        raise _Mistake(
+            (*place, "topology"),
+            f"{entry.topology!r} is not a {machine.gpu} pod of whole hosts, such as {example!r}.",
+        )
+    sub_blocks = chips // CUBE**3 if cubes else 1
+    return shape, chips // machine.gpus // sub_blocks, sub_blocks

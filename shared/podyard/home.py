@@ -1,0 +1,90 @@
+"""Where a yard keeps things on disk."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from podyard.errors import Code, PodyardError
+
+
+class Address(msgspec.Struct, frozen=True):
+    """Where a yard listens."""
+
+    url: str
+    http_url: str
+
+
+@dataclass(frozen=True)
+class Home:
+    """The folder of one yard's data, keys and credentials."""
+
+    root: Path
+
+    @classmethod
+    def locate(cls, root: str | os.PathLike[str] | None = None) -> "Home":
+        chosen = root or os.environ.get("PODYARD_HOME") or platformdirs.user_data_dir("podyard")
+        return cls(Path(chosen).expanduser().absolute())
+
+    @property
+    def bus(self) -> Path:
+        """The NATS server's configuration, accounts and streams: the journal and the files."""
+        return self.root / "bus"
+
+    @property
+    def keys(self) -> Path:
+        return self.root / "keys"
+
+    @property
+    def orgs(self) -> Path:
+        return self.root / "orgs"
+
+    @property
+    def state(self) -> Path:
+        """The services' SQLite files, all of which the journal can rebuild."""
+        return self.root / "state"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def run(self) -> Path:
+        """What matters only while the yard is up: its address, and its processes' records."""
+        return self.root / "run"
+
+    @property
+    def fleet(self) -> Path:
+        """The fleet file as it was at the last start. The built-in fleet has none."""
+        return self.root / "fleet.toml"
+
+    @property
+    def pinned_key(self) -> Path:
+        """The log key that `podyard verify` trusts when it is given no other."""
+        return self.root / "log.vkey"
+
+    @property
+    def operator_creds(self) -> Path:
+        return self.keys / "operator.creds"
+
+    @property
+    def address_file(self) -> Path:
+        return self.run / "address.json"
+
+    def creds(self, org: str, user: str = "admin") -> Path:
+        return self.orgs / (f"{org}.creds" if user == "admin" else f"{org}.{user}.creds")
+
+    def address(self) -> Address:
+        try:
+            return msgspec.json.decode(self.address_file.read_bytes(), type=Address)
+        except (OSError, msgspec.DecodeError):
+            raise PodyardError(
+                Code.NOT_RUNNING, f"No yard is running in {self.root}. Start one with `podyard up`."
+            ) from None
+
+
+def cache_folder() -> Path:
+    """The user's cache, for downloaded programs and compiled kernels."""
+    return Path(os.environ.get("PODYARD_CACHE") or platformdirs.user_cache_dir("podyard"))

@@ -1,0 +1,173 @@
+"""A job's states, in one table, and the one fold of its events."""
+
+from msgspec import Struct
+
+from podyard.messages import events as ev
+from podyard.messages.facts import LIVE, Grant, Report, Signed, State
+from podyard.units import Instant
+
+_AS_IT_SAYS = None
+
+# A pair that is not here is a race that some writer lost, and changes nothing.
+TRANSITIONS: dict[tuple[State, type[ev.Event]], State | None] = {
+    (State.QUEUED, ev.JobPlaced): State.STARTING,
+    (State.QUEUED, ev.JobWithdrawn): _AS_IT_SAYS,
+    (State.STARTING, ev.AttemptStarted): State.RUNNING,
+    (State.STARTING, ev.AttemptClosed): _AS_IT_SAYS,
+    (State.RUNNING, ev.AttemptClosed): _AS_IT_SAYS,
+}
+
+
+class Attempt(Struct, omit_defaults=True):
+    """One try at running a job."""
+
+    number: int
+    grant: Grant
+    held: bool = False
+    refused: bool = False
+    nonce: str | None = None
+    evidence: dict[str, Signed] = {}
+    admitted: bool = False
+    rejection: str | None = None
+    started_at: Instant | None = None
+    report: Report | None = None
+    """The lead worker's."""
+    certificate: Signed | None = None
+    closed: ev.AttemptClosed | None = None
+    ended_at: Instant | None = None
+    charge_ticks: int | None = None
+    certified: bool = False
+
+    @property
+    def settled(self) -> bool:
+        closed = self.closed
+        return closed is not None and self.charge_ticks is not None and self.certified >= closed.ran
+
+
+class JobRecord(Struct, omit_defaults=True):
+    """All that the journal has said of a job."""
+
+    submitted: ev.JobSubmitted
+    submitted_at: Instant
+    number: int
+    """Its place among all the jobs that the yard ever took."""
+    state: State = State.QUEUED
+    reason: str | None = None
+    stop_reason: str | None = None
+    ended_at: Instant | None = None
+    attempts: list[Attempt] = []
+
+    @property
+    def id(self) -> str:
+        return self.submitted.job
+
+    @property
+    def org(self) -> str:
+        return self.submitted.org
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more will ever be said of it."""
+        return self.state not in LIVE and all(attempt.settled for attempt in self.attempts)
+
+    def ref(self, attempt: Attempt) -> tuple[str, str, int]:
+        """The first three fields of every event about the attempt."""
+        return self.submitted.job, self.submitted.org, attempt.number
+
+
+class Jobs(Struct):
+    """The jobs that are not yet settled, oldest first."""
+
+    live: dict[str, JobRecord] = {}
+    count: int = 0
+
+    def apply(self, event: ev.JobEvent, at: Instant) -> JobRecord | None:
+        """Fold an event, and return the job if that changed it. A settled job leaves `live`."""
+        if isinstance(event, ev.JobSubmitted):
+            self.count += 1
+            self.live[event.job] = JobRecord(event, at, self.count)
+            return self.live[event.job]
+        job = self.live.get(event.job)
+        if job is None or not _fold(job, event, at):
+            return None
+        if job.settled:
+            del self.live[event.job]
+        return job
+
+
+def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
+    if isinstance(event, ev.StopRequested):
+        job.stop_reason = event.reason
+        return True
+    if isinstance(event, ev.JobPlaced | ev.JobWithdrawn):
+        return _move(job, event, at)
+    if not isinstance(event, ev.AttemptEvent) or not 0 < event.attempt <= len(job.attempts):
+        return False
+    attempt = job.attempts[event.attempt - 1]
+    if attempt.closed:
+        return _settle(attempt, event)
+    if isinstance(event, ev.AttemptStarted | ev.AttemptClosed):
+        return _move(job, event, at)
+    return _note(attempt, event)
+
+
+def _move(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
+    """An event that changes the job's state."""
+    step = job.state, type(event)
+    if step not in TRANSITIONS:
+        return False
+    job.state = TRANSITIONS[step] or event.state  # type: ignore[attr-defined]
+    match event:
+        case ev.JobPlaced():
+            job.attempts.append(Attempt(event.attempt, event.grant))
+            job.reason = None
+        case ev.AttemptStarted():
+            job.attempts[-1].started_at = at
+        case ev.JobWithdrawn():
+            job.reason, job.ended_at = event.reason, at
+        case ev.AttemptClosed():
+            attempt = job.attempts[-1]
+            if not event.reported:
+                attempt.report = attempt.certificate = None
+            if not event.ran:
+                attempt.started_at = None
+            attempt.closed = event
+            attempt.ended_at = attempt.report.ended_at if attempt.report else at
+            job.reason = event.reason
+            job.ended_at = None if job.state in LIVE else attempt.ended_at
+    return True
+
+
+def _note(attempt: Attempt, event: ev.AttemptEvent) -> bool:
+    """An event about an open attempt."""
+    match event:
+        case ev.CreditHeld():
+            attempt.held = True
+        case ev.ChallengeIssued():
+            attempt.nonce = event.nonce
+        case ev.InstancesReset():
+            attempt.evidence.setdefault(event.worker, event.evidence)
+        case ev.AttemptAdmitted():
+            attempt.admitted = True
+        case ev.AttemptEnded() if event.worker == attempt.grant.lead and not attempt.report:
+            attempt.report, attempt.certificate = event.report, event.certificate
+        case ev.CreditRefused():
+            attempt.refused = True
+        case ev.AttemptRejected():
+            attempt.rejection = event.reason
+        case _:
+            return False
+    return True
+
+
+def _settle(attempt: Attempt, event: ev.AttemptEvent) -> bool:
+    """An event about a closed attempt."""
+    match event:
+        case ev.JobCharged() if attempt.charge_ticks is None:
+            attempt.charge_ticks = event.ticks
+        case ev.JobCertified() if not attempt.certified:
+            attempt.certified = True
+            attempt.certificate = event.certificate or attempt.certificate
+        case _:
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Every struct that crosses the bus."""

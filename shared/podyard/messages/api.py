@@ -1,0 +1,74 @@
+"""Every request that a yard answers: its subject, its body, its reply, and who may ask."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from podyard.messages import replies, requests
+from podyard.messages.facts import Role
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+FEED = "podyard.events"
+
+
+@dataclass(frozen=True, eq=False)
+class Endpoint(Generic[Q, R]):
+    name: str
+    request: type[Q]
+    reply: type[R]
+    role: Role | None = None
+    """The least role that may ask. With none, only the operator's own account can reach it."""
+
+    @property
+    def subject(self) -> str:
+        """Where a client sends it."""
+        return f"podyard.{self.name}" if self.role else f"ops.{self.name}"
+
+    @property
+    def served_at(self) -> str:
+        """Where a service hears it. The server, not the tenant, puts the org in the subject."""
+        return f"in.*.{self.name}" if self.role else self.subject
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    org: str
+    user: str
+    role: Role
+
+
+OPERATOR = Caller("", "operator", "admin")
+
+SUBMIT = Endpoint("jobs.submit", requests.JobRequest, replies.Job, "member")
+STOP = Endpoint("jobs.stop", requests.JobId, replies.Job, "member")
+GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
+LIST = Endpoint("jobs.list", requests.ListJobs, replies.JobPage, "viewer")
+POOLS = Endpoint("pools.list", requests.Nothing, replies.Pools, "viewer")
+BALANCE = Endpoint("balance.get", requests.Nothing, replies.Balance, "viewer")
+PUT_FILE = Endpoint("files.put", requests.PutFile, replies.Upload, "member")
+LIST_FILES = Endpoint("files.list", requests.JobId, replies.JobFiles, "viewer")
+GET_FILE = Endpoint("files.get", requests.GetFile, replies.Page, "viewer")
+GET_LOG = Endpoint("logs.get", requests.GetLog, replies.Page, "viewer")
+CERTIFICATE = Endpoint("certificates.get", requests.GetCertificate, dict[str, Any], "viewer")
+LOG_KEY = Endpoint("certificates.key", requests.Nothing, replies.LogKey, "viewer")
+
+ADD_ORG = Endpoint("orgs.add", requests.AddUser, replies.Org)
+LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)
+ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)
+REMOVE_USER = Endpoint("users.remove", requests.RemoveUser, replies.Org)
+ADD_CREDIT = Endpoint("credit.add", requests.AddCredit, replies.Balance)
+LIST_HOSTS = Endpoint("hosts.list", requests.Nothing, replies.HostList)
+RESUME = Endpoint("hosts.resume", requests.Hosts, replies.HostList)
+BEAT = Endpoint("workers.beat", requests.Beat, replies.Done)
+TICK = Endpoint("workers.tick", requests.Nothing, replies.Done)
+
+
+def ping(writer: str) -> Endpoint[requests.Nothing, replies.Done]:
+    """Answered by a service once it leads."""
+    return Endpoint(f"ping.{writer}", requests.Nothing, replies.Done)
+
+
+def live_log(worker: str) -> Endpoint[requests.GetLog, replies.Page]:
+    """The log of an attempt that the worker is running."""
+    return Endpoint(f"logs.{worker}", requests.GetLog, replies.Page)

@@ -1,0 +1,236 @@
+"""The journal's events. Each has one writer, which the section that it stands in names."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from podyard.hardware.fleet import Fleet
+from podyard.hardware.names import Ask
+from podyard.messages.facts import (
+    Enrolment,
+    File,
+    Grant,
+    Operands,
+    Outcome,
+    Report,
+    Role,
+    Signed,
+    State,
+)
+from podyard.messages.requests import JobRequest
+from podyard.shapes import Shape
+
+
+class Event(Struct, frozen=True, omit_defaults=True, tag=True):
+    def summary(self) -> dict[str, Any]:
+        """What the service log says of it. Tenants' data is never a plain field, so stays out."""
+        values = ((name, getattr(self, name)) for name in self.__struct_fields__)
+        return {name: value for name, value in values if isinstance(value, str | int)}
+
+
+class JobEvent(Event, frozen=True):
+    job: str
+    org: str
+
+
+class AttemptEvent(JobEvent, frozen=True):
+    attempt: int
+    """Counted from 1."""
+
+
+# Capacity
+
+
+class FleetDeclared(Event, frozen=True):
+    fleet: Fleet
+
+    def summary(self) -> dict[str, Any]:
+        return {"blocks": len(self.fleet.blocks)}
+
+
+class WorkerEnrolled(Event, frozen=True):
+    worker: str
+    enrolment: Enrolment
+
+
+class WorkerRemoved(Event, frozen=True):
+    worker: str
+
+
+class WorkerLost(Event, frozen=True):
+    worker: str
+    incarnation: str
+
+
+class HostsResumed(Event, frozen=True):
+    hosts: tuple[str, ...]
+
+
+# The scheduler
+
+
+class JobSubmitted(JobEvent, frozen=True):
+    user: str
+    request: JobRequest
+    asks: tuple[Ask, ...]
+    inputs: dict[str, File] = {}
+    operands: Operands | None = None
+
+    def summary(self) -> dict[str, Any]:
+        asked = ",".join(map(str, self.asks))
+        return Event.summary(self) | {"task": self.request.task.kind, "gpu": asked}
+
+
+class JobPlaced(AttemptEvent, frozen=True):
+    grant: Grant
+
+    def summary(self) -> dict[str, Any]:
+        return Event.summary(self) | {"gpu": str(self.grant.ask), "host": self.grant.hosts[0]}
+
+
+class StopRequested(JobEvent, frozen=True):
+    """Asks the lead worker to end a placed job. The job is never tried again."""
+
+    reason: str
+
+
+class JobWithdrawn(JobEvent, frozen=True):
+    """Ends a job that is in the queue."""
+
+    state: State
+    reason: str
+
+
+class AttemptClosed(AttemptEvent, frozen=True):
+    """The one word on how an attempt ended. Later events about it change nothing."""
+
+    outcome: Outcome
+    state: State
+    """The job's, from now on: `queued` if it runs again."""
+    ran: bool
+    reported: bool
+    """The lead's report stands. Without it, any outputs are dropped."""
+    billed_s: int = 0
+    reason: str | None = None
+
+
+# Billing
+
+
+class OrgAdded(Event, frozen=True):
+    org: str
+
+
+class UserAdded(Event, frozen=True):
+    org: str
+    user: str
+    role: Role
+    public_key: str
+
+
+class UserRemoved(Event, frozen=True):
+    org: str
+    user: str
+
+
+class CreditAdded(Event, frozen=True):
+    org: str
+    ticks: int
+    key: str
+
+
+class CreditHeld(AttemptEvent, frozen=True):
+    ticks: int
+
+
+class CreditRefused(AttemptEvent, frozen=True):
+    needed_ticks: int
+
+
+class JobCharged(AttemptEvent, frozen=True):
+    """Settles a closed attempt, even at nothing, and frees whatever was held for it."""
+
+    ticks: int
+
+
+# Attestation
+
+
+class ChallengeIssued(AttemptEvent, frozen=True):
+    nonce: str
+
+
+class AttemptAdmitted(AttemptEvent, frozen=True):
+    pass
+
+
+class AttemptRejected(AttemptEvent, frozen=True):
+    """Also the quarantine of `hosts`."""
+
+    hosts: tuple[str, ...]
+    reason: str
+
+
+class JobCertified(AttemptEvent, frozen=True):
+    index: int
+    """In the certificate log."""
+    certificate: Signed | None = None
+    """Attestation's own, where the lead worker's is missing or disagrees with the journal."""
+
+
+# Workers
+
+
+class WorkerJoined(Event, frozen=True):
+    """Attempts placed on an earlier incarnation of the worker are lost."""
+
+    worker: str
+    incarnation: str
+    memory_bytes: int
+
+
+class WorkerLeaving(Event, frozen=True):
+    """It takes nothing more, and reports on what it has."""
+
+    worker: str
+    incarnation: str
+
+
+class InstancesReset(AttemptEvent, frozen=True):
+    worker: str
+    evidence: Signed
+
+
+class AttemptStarted(AttemptEvent, frozen=True):
+    pass
+
+
+class AttemptEnded(AttemptEvent, frozen=True):
+    worker: str
+    report: Report
+    certificate: Signed | None = None
+
+    def summary(self) -> dict[str, Any]:
+        return Event.summary(self) | {"outcome": self.report.outcome, "run_s": self.report.run_s}
+
+
+# The gateway
+
+
+class FileStored(Event, frozen=True):
+    org: str
+    file: File
+    shape: Shape | None = None
+    """If it is an array that the kernels can take."""
+    flaw: str | None = None
+    """Otherwise, why not."""
+
+    def summary(self) -> dict[str, Any]:
+        return {"org": self.org, "file": self.file.digest, "size": self.file.size}
+
+
+def _leaves(kind: type[Event]) -> list[type[Event]]:
+    return [leaf for child in kind.__subclasses__() for leaf in _leaves(child)] or [kind]
+
+
+EVENT_TYPES = tuple(_leaves(Event))

@@ -1,0 +1,176 @@
+"""The parts that events, replies and certificates are made of."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from podyard.hardware.catalogue import WHOLE, Gpu
+from podyard.hardware.names import Ask
+from podyard.money import Price, Tax
+from podyard.shapes import Shape
+from podyard.units import Instant
+
+Role = Literal["viewer", "member", "admin"]
+ROLES: tuple[Role, ...] = ("viewer", "member", "admin")
+"""Each may do all that those before it may."""
+
+LOG_NAME = "job.log"
+RESULT_NAME = "result.npy"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    TIMED_OUT = "timed_out"
+    OUT_OF_CREDIT = "out_of_credit"
+    LOST = "lost"
+
+
+LIVE = frozenset({State.QUEUED, State.STARTING, State.RUNNING})
+
+
+class Outcome(StrEnum):
+    """How one attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    TIMED_OUT = "timed_out"
+    OUT_OF_CREDIT = "out_of_credit"
+    LOST = "lost"
+    """The yard failed it: its worker died, or its host did not pass attestation."""
+    INTERRUPTED = "interrupted"
+    """The yard took its instance back on purpose, as `podyard down` does."""
+
+
+FREE = frozenset({Outcome.LOST, Outcome.INTERRUPTED})
+
+
+class Fact(Struct, frozen=True, omit_defaults=True):
+    """A default is left out of the journal, so it is part of the format and may not change."""
+
+
+class File(Fact, frozen=True):
+    digest: str
+    size: int
+    data: bytes | None = None
+    """A small file travels here; any other lies in the object store."""
+
+
+class Operands(Fact, frozen=True):
+    """What intake worked out about a kernel's arrays."""
+
+    shapes: dict[str, Shape]
+    result: Shape
+    device_bytes: int
+    real_bytes: int
+    """What the worker needs: the device's share, and room for the kernel's own copies."""
+
+
+class Instance(Fact, frozen=True):
+    """What an attempt owns on one host."""
+
+    host: str
+    worker: str
+    incarnation: str
+    devices: tuple[int, ...]
+    cpu_milli: int
+    memory_mib: int
+    milli: int = WHOLE
+    """Of each device."""
+
+
+class Grant(Fact, frozen=True):
+    """All that is fixed when an attempt is placed. A later fleet changes none of it."""
+
+    ask: Ask
+    """The choice that was met, with `any` resolved."""
+    device: Gpu | None
+    instance_type: str
+    zone: str
+    instances: tuple[Instance, ...]
+    price: Price
+    """For the whole attempt."""
+    currency: str
+    tax: Tax | None
+    limit_s: int
+    cut_short: bool = False
+    """The limit is what the balance covered, so reaching it means `out_of_credit`."""
+
+    @property
+    def lead(self) -> str:
+        """The worker that starts the attempt, reports on it and signs its certificate."""
+        return self.instances[0].worker
+
+    @property
+    def hosts(self) -> list[str]:
+        return [instance.host for instance in self.instances]
+
+    @property
+    def hold_ticks(self) -> int:
+        return self.price.ticks_for(self.limit_s)
+
+
+class Signed(Fact, frozen=True):
+    """JSON text, exactly as it was signed, with its Ed25519 signature and the signer's key."""
+
+    payload: str
+    signature: bytes
+    public_key: str
+
+
+class Reset(Fact, frozen=True):
+    """What was done to an instance's memory before an attempt."""
+
+    method: str
+    zeroed_bytes: int
+    nonzero_bytes: int
+    """Found when the memory was read back."""
+
+
+class HostEvidence(Fact, frozen=True):
+    host: str
+    measurement: str
+    reset: Reset
+
+
+class Evidence(Fact, frozen=True):
+    """What a worker signs in answer to a challenge."""
+
+    job: str
+    attempt: int
+    nonce: str
+    hosts: tuple[HostEvidence, ...]
+
+
+class Report(Fact, frozen=True):
+    """A worker's account of an attempt."""
+
+    outcome: Outcome
+    ended_at: Instant
+    run_s: float | None = None
+    """On the worker's monotonic clock. None if the attempt never started."""
+    reason: str | None = None
+    exit_code: int | None = None
+    log: File | None = None
+    outputs: dict[str, File] = {}
+
+    def billed_s(self, grant: Grant) -> int:
+        if self.run_s is None or self.outcome in FREE:
+            return 0
+        return grant.price.billed_s(min(self.run_s, grant.limit_s))
+
+
+class Enrolment(Fact, frozen=True):
+    """The operator's word on a worker."""
+
+    public_key: str
+    software: str
+    """The digest that its code must have."""
+    serves: tuple[str, ...] = ()
+    """Globs of host names. Workers with none divide the hosts that nobody names."""

@@ -1,0 +1,146 @@
+"""What the yard answers. Clients ignore fields that they do not know."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from podyard.messages.facts import LIVE, Outcome, Role, State
+
+
+class Reply(Struct, frozen=True):
+    pass
+
+
+class Done(Reply, frozen=True):
+    pass
+
+
+class Slice(Reply, frozen=True):
+    shape: str
+
+
+class Job(Reply, frozen=True, kw_only=True):
+    id: str
+    org: str
+    user: str
+    name: str | None
+    labels: dict[str, str]
+    task: str
+    state: State
+    reason: str | None
+    exit_code: int | None
+    gpu: str
+    count: int
+    share: float | None
+    slice: Slice | None
+    instance_type: str | None
+    zone: str | None
+    hosts: list[str]
+    submitted_at: datetime
+    expected_start: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    attempts: int
+    limit_s: int | None
+    billed_s: int | None
+    charge: str | None
+    charge_ticks: int | None
+    currency: str
+    certified: bool
+    settled: bool
+    """It has ended, is charged, and has a certificate for every attempt that ran."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in LIVE
+
+
+class JobPage(Reply, frozen=True):
+    jobs: list[Job]
+    next: int | None
+
+
+class Pool(Reply, frozen=True):
+    gpu: str
+    total: int
+    free: int
+    hourly: str
+    billed_by: str
+    currency: str
+    zones: list[str]
+
+
+class Pools(Reply, frozen=True):
+    pools: list[Pool]
+
+
+class TaxPaid(Reply, frozen=True):
+    name: str
+    percent: str
+    amount: str
+
+
+class Balance(Reply, frozen=True, kw_only=True):
+    org: str
+    balance: str
+    held: str
+    available: str
+    spent: str
+    currency: str
+    balance_ticks: int
+    held_ticks: int
+    available_ticks: int
+    spent_ticks: int
+    tax: TaxPaid | None
+    """What `spent` includes."""
+
+
+class Upload(Reply, frozen=True):
+    received: int
+    """The offset to go on from."""
+    stored: bool
+
+
+class Page(Reply, frozen=True):
+    data: bytes
+    attempt: int
+    end: bool
+    """Nothing follows, and nothing ever will."""
+
+
+class FileInfo(Reply, frozen=True):
+    name: str
+    digest: str
+    size: int
+
+
+class AttemptFiles(Reply, frozen=True):
+    attempt: int
+    outcome: Outcome
+    files: list[FileInfo]
+
+
+class JobFiles(Reply, frozen=True):
+    attempts: list[AttemptFiles]
+    """Those that ran, oldest first."""
+
+
+class LogKey(Reply, frozen=True):
+    key: str
+
+
+class Org(Reply, frozen=True):
+    org: str
+    users: dict[str, Role]
+    balance: str
+    balance_ticks: int
+    currency: str
+
+
+class Orgs(Reply, frozen=True):
+    orgs: list[Org]
+
+
+class HostList(Reply, frozen=True):
+    hosts: dict[str, str]
+    """Each with why it is, or was, out of service."""

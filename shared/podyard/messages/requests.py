@@ -1,0 +1,103 @@
+"""What tenants and the operator ask."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from podyard.messages.facts import Role, State
+from podyard.messages.tasks import YEAR_S, Digest, Strict, Task
+
+PAGE_BYTES = 512 * 1024
+"""The most file data in one message, and the size of a stored chunk."""
+
+_Key = Annotated[str, Meta(min_length=1, max_length=255)]
+_Text = Annotated[str, Meta(max_length=255)]
+_Labels = Annotated[dict[_Key, _Text], Meta(max_length=64)]
+_Offset = Annotated[int, Meta(ge=0, le=2**62)]
+_Attempt = Annotated[int, Meta(ge=1, le=2**31)]
+
+
+class Nothing(Strict, frozen=True):
+    pass
+
+
+class JobRequest(Strict, frozen=True):
+    task: Task
+    gpu: _Text | Annotated[tuple[_Text, ...], Meta(min_length=1, max_length=16)] | None = None
+    key: _Key | None = None
+    limit_s: Annotated[int, Meta(ge=1, le=YEAR_S)] | None = None
+    zone: _Text | None = None
+    cpu: Annotated[float, Meta(ge=0.001, le=10**6)] | None = None
+    memory_mib: Annotated[int, Meta(ge=1, le=2**40)] | None = None
+    within: Literal["sub-block", "block"] | None = None
+    booking: _Text | None = None
+    group: _Text | None = None
+    priority: Annotated[int, Meta(ge=-(10**6), le=10**6)] = 0
+    name: _Text | None = None
+    labels: _Labels = {}
+
+
+class JobId(Strict, frozen=True):
+    id: _Text
+
+
+class ListJobs(Strict, frozen=True):
+    state: State | None = None
+    labels: _Labels = {}
+    limit: Annotated[int, Meta(ge=1, le=500)] = 100
+    before: _Offset | None = None
+    """The `next` of the page before."""
+
+
+class PutFile(Strict, frozen=True):
+    """One page of an upload. Without `data`, it asks how much the yard has."""
+
+    file: Digest
+    size: _Offset
+    offset: _Offset = 0
+    data: Annotated[bytes, Meta(max_length=PAGE_BYTES)] = b""
+
+
+class GetFile(Strict, frozen=True):
+    id: _Text
+    name: str
+    attempt: _Attempt | None = None
+    offset: _Offset = 0
+
+
+class GetLog(Strict, frozen=True):
+    id: _Text
+    attempt: _Attempt | None = None
+    offset: _Offset = 0
+
+
+class GetCertificate(Strict, frozen=True):
+    id: _Text
+    attempt: _Attempt | None = None
+
+
+class AddUser(Strict, frozen=True):
+    org: str
+    user: str
+    role: Role
+    public_key: str
+
+
+class RemoveUser(Strict, frozen=True):
+    org: str
+    user: str
+
+
+class AddCredit(Strict, frozen=True):
+    org: str
+    cents: Annotated[int, Meta(ge=1)]
+    key: _Key
+
+
+class Hosts(Strict, frozen=True):
+    patterns: tuple[str, ...]
+
+
+class Beat(Strict, frozen=True):
+    worker: str
+    incarnation: str

@@ -1,0 +1,82 @@
+"""What a job does."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from podyard import shapes
+from podyard.shapes import Shape
+
+YEAR_S = 366 * 86400
+
+Digest = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
+_Size = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+TO_NHWC, TO_HWIO, TO_NCHW = (0, 2, 3, 1), (2, 3, 1, 0), (0, 3, 1, 2)
+
+
+class Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Something that a user sends, in which an unknown field is a mistake."""
+
+
+class Array(Strict, frozen=True):
+    """An operand: its `values`, an uploaded `file`, or a `shape` to fill from a `seed`."""
+
+    values: list[Any] | None = None
+    file: Digest | None = None
+    shape: Annotated[tuple[_Size, ...], Meta(max_length=8)] | None = None
+    seed: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        forms = sum(form is not None for form in (self.values, self.file, self.shape))
+        if forms != 1 or (self.shape is None) != (self.seed is None):
+            raise ValueError("An array has `values`, or `file`, or both `shape` and `seed`")
+
+
+class _Task(Strict, frozen=True, tag_field="kind"):
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def arrays(self) -> dict[str, Array]:
+        return {}
+
+
+class Matmul(_Task, frozen=True, tag="matmul"):
+    a: Array
+    b: Array
+
+    def arrays(self) -> dict[str, Array]:
+        return {"a": self.a, "b": self.b}
+
+    def result_shape(self, operands: dict[str, Shape]) -> Shape:
+        return shapes.matmul_shape(operands["a"], operands["b"])
+
+
+class Conv2d(_Task, frozen=True, tag="conv2d"):
+    x: Array
+    w: Array
+    stride: _Size | tuple[_Size, _Size] = 1
+    padding: _Size | tuple[_Size, _Size] = 0
+    layout: Literal["nhwc", "nchw"] = "nhwc"
+
+    def arrays(self) -> dict[str, Array]:
+        return {"x": self.x, "w": self.w}
+
+    def result_shape(self, operands: dict[str, Shape]) -> Shape:
+        x, w = operands["x"], operands["w"]
+        if self.layout == "nhwc" or not len(x) == len(w) == 4:
+            return shapes.conv2d_shape(x, w, self.stride, self.padding)
+        x, w = tuple(x[axis] for axis in TO_NHWC), tuple(w[axis] for axis in TO_HWIO)
+        y = shapes.conv2d_shape(x, w, self.stride, self.padding)
+        return tuple(y[axis] for axis in TO_NCHW)
+
+
+class Sleep(_Task, frozen=True, tag="sleep"):
+    """Only occupies its instance."""
+
+    seconds: Annotated[float, Meta(ge=0, le=YEAR_S)]
+
+
+Kernel = Matmul | Conv2d
+Task = Matmul | Conv2d | Sleep

@@ -1,0 +1,95 @@
+"""The fold of what exists: the fleet, its workers, and which hosts may be sold."""
+
+from fnmatch import fnmatchcase
+from itertools import cycle
+
+from msgspec import Struct
+
+from podyard.hardware.fleet import Fleet, Limits
+from podyard.messages import events as ev
+from podyard.messages.facts import Enrolment
+
+
+class Worker(Struct):
+    enrolment: Enrolment | None = None
+    incarnation: str | None = None
+    """None until it joins, and once it is lost."""
+    leaving: bool = False
+    memory_bytes: int | None = None
+
+
+class Roster(Struct):
+    fleet: Fleet | None = None
+    workers: dict[str, Worker] = {}
+    quarantined: dict[str, str] = {}
+    """Hosts that failed attestation, each with why."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.fleet.limits if self.fleet else Limits()
+
+    def apply(self, event: ev.Event) -> bool:
+        """Fold an event, and say whether it was about what exists."""
+        if type(event) not in _ABOUT_THE_ROSTER:
+            return False
+        match event:
+            case ev.FleetDeclared():
+                self.fleet = event.fleet
+            case ev.WorkerEnrolled():
+                self._worker(event.worker).enrolment = event.enrolment
+            case ev.WorkerRemoved():
+                self.workers.pop(event.worker, None)
+            case ev.WorkerJoined():
+                worker = self._worker(event.worker)
+                worker.incarnation, worker.leaving = event.incarnation, False
+                worker.memory_bytes = event.memory_bytes
+            case ev.WorkerLeaving() if self.is_alive(event.worker, event.incarnation):
+                self.workers[event.worker].leaving = True
+            case ev.WorkerLost() if self.is_alive(event.worker, event.incarnation):
+                self.workers[event.worker].incarnation = None
+            case ev.AttemptRejected():
+                self.quarantined |= dict.fromkeys(event.hosts, event.reason)
+            case ev.HostsResumed():
+                for host in event.hosts:
+                    self.quarantined.pop(host, None)
+        return True
+
+    def is_alive(self, worker: str, incarnation: str) -> bool:
+        return worker in self.workers and self.workers[worker].incarnation == incarnation
+
+    def enrolments(self) -> dict[str, Enrolment]:
+        return {name: w.enrolment for name, w in sorted(self.workers.items()) if w.enrolment}
+
+    def assignment(self) -> dict[str, str]:
+        """The worker of each host that has one, whether or not it is up."""
+        enrolments = self.enrolments()
+        claims = [(glob, name) for name, each in enrolments.items() for glob in each.serves]
+        dealer = cycle([name for name, each in enrolments.items() if not each.serves])
+        assigned = {}
+        for host in self.fleet.host_names() if self.fleet else ():
+            claimant = next((name for glob, name in claims if host_matches(host, glob)), None)
+            if worker := claimant or next(dealer, None):
+                assigned[host] = worker
+        return assigned
+
+    def _worker(self, name: str) -> Worker:
+        return self.workers.setdefault(name, Worker())
+
+
+_ABOUT_THE_ROSTER = frozenset(
+    {
+        ev.FleetDeclared,
+        ev.WorkerEnrolled,
+        ev.WorkerRemoved,
+        ev.WorkerJoined,
+        ev.WorkerLeaving,
+        ev.WorkerLost,
+        ev.AttemptRejected,
+        ev.HostsResumed,
+    }
+)
+
+
+def host_matches(host: str, glob: str) -> bool:
+    """Whether a glob names the host, its sub-block or its block."""
+    return fnmatchcase(host, glob) or fnmatchcase(host, f"{glob}/*")
