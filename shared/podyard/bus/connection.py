@@ -1,0 +1,178 @@
+"""A connection to the bus, and typed requests over it."""
+
+import base64
+import time
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+import anyio
+import msgspec
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+
+from podyard.bus.credentials import Credentials
+from podyard.errors import Code, PodyardError
+from podyard.messages.api import Endpoint, Q, R
+from podyard.units import format_size
+
+PATIENCE_S = 30.0
+"""How long a request is tried again while a service or the bus restarts."""
+
+TRANSIENT = (nats.errors.Error, TimeoutError, OSError)
+"""What a call into nats-py raises while the bus is away. The call may still have taken effect."""
+
+_TRY_S = 5.0
+
+
+class _Refusal(msgspec.Struct):
+    error: dict[str, Any]
+
+
+class Bus:
+    """Fails at once if nothing is listening; once open, it reconnects for ever."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.nats = Nats()
+        self.reconnects = 0
+
+    @classmethod
+    async def open(cls, url: str, credentials: Credentials, name: str) -> "Bus":
+        bus = cls(url)
+
+        async def count_reconnect() -> None:
+            bus.reconnects += 1
+
+        async def ignore(_: Exception) -> None:
+            """Each caller sees its own failure; nats-py would print them all."""
+
+        try:
+            await bus.nats.connect(
+                url.split(",") if "," in url else url,
+                name=name,
+                user_jwt_cb=credentials.jwt.encode,
+                signature_cb=lambda nonce: base64.b64encode(credentials.key.sign(nonce.encode())),
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                ping_interval=5,
+                max_outstanding_pings=3,
+                pending_size=32 * 2**20,
+                reconnected_cb=count_reconnect,
+                error_cb=ignore,
+            )
+        except TRANSIENT as error:
+            raise _unreachable(url, error) from None
+        # Given to `connect`, these would make it wait for ever for a yard that is not running.
+        bus.nats.options.update(
+            allow_reconnect=True, max_reconnect_attempts=-1, reconnect_time_wait=0.1
+        )
+        return bus
+
+    async def close(self) -> None:
+        # In a cancelled scope nats-py reports that it closed, and leaves the socket open.
+        with anyio.move_on_after(2, shield=True):
+            try:
+                await self.nats.close()
+            except TRANSIENT:
+                return
+
+    async def __aenter__(self) -> "Bus":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def subscribe(
+        self, subject: str, receive: Callable[[Msg], Awaitable[None]]
+    ) -> Callable[[], Awaitable[None]]:
+        """Hear a subject until the function that this returns is called."""
+        subscription = await self.nats.subscribe(subject, cb=receive)
+
+        async def unsubscribe() -> None:
+            with anyio.move_on_after(1, shield=True):
+                try:
+                    await subscription.unsubscribe()
+                except TRANSIENT:
+                    return
+
+        return unsubscribe
+
+    async def send(self, subject: str, data: bytes) -> None:
+        """Publish something that may be lost: a reply that is asked for again, or a hint."""
+        try:
+            await self.nats.publish(subject, data)
+        except TRANSIENT:
+            return
+
+    async def ask(self, endpoint: Endpoint[Q, R], request: Q, patience_s: float = PATIENCE_S) -> R:
+        """A request's reply. It may be sent more than once, so it must be safe to repeat."""
+        data = encode(request)
+        if len(data) > self.nats.max_payload:
+            raise PodyardError(
+                Code.TOO_LARGE,
+                f"The request is {format_size(len(data))}, too large for the bus. "
+                "Upload large arrays as files.",
+            )
+        give_up, pause_s = time.monotonic() + patience_s, 0.02
+        while True:
+            try:
+                reply = await self.nats.request(endpoint.subject, data, timeout=_TRY_S)
+                return _decode_reply(reply.data, endpoint.reply)
+            except nats.errors.ConnectionClosedError as error:
+                raise _unreachable(self.url, self.nats.last_error or error) from None
+            except TRANSIENT:
+                if time.monotonic() >= give_up:
+                    raise self._silence(endpoint, patience_s) from None
+            except PodyardError as refusal:
+                if refusal.code != Code.UNAVAILABLE or time.monotonic() >= give_up:
+                    raise
+            await anyio.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.25)
+
+    def _silence(self, endpoint: Endpoint[Any, Any], patience_s: float) -> PodyardError:
+        if not self.nats.is_connected:
+            return PodyardError(
+                Code.NOT_RUNNING, f"The yard at {self.url} has stopped. Start it with `podyard up`."
+            )
+        return PodyardError(
+            Code.UNAVAILABLE,
+            f"No service answered {endpoint.subject} within {patience_s:g} s. "
+            "The operator can see why with `podyard admin ps` and `podyard admin logs`.",
+        )
+
+
+def encode(message: object) -> bytes:
+    try:
+        return msgspec.json.encode(message)
+    except UnicodeEncodeError as error:
+        raise PodyardError(Code.BAD_REQUEST, f"{error.object!r} is not valid text.") from None
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(kind).decode
+
+
+def _decode_reply(data: bytes, kind: type[R]) -> R:
+    if data.startswith(b'{"error":'):
+        error = _decoder(_Refusal)(data).error
+        raise PodyardError(error["code"], error["message"])
+    reply: R = _decoder(kind)(data)  # type: ignore[arg-type]
+    return reply
+
+
+def _unreachable(url: str, error: Exception) -> PodyardError:
+    if "auth" in str(error).lower():
+        return PodyardError(
+            Code.FORBIDDEN,
+            f"The yard at {url} refused these credentials: they are another yard's, "
+            "or their user was removed.",
+        )
+    if "invalid" in str(error).lower():
+        return PodyardError(Code.BAD_REQUEST, f"{url!r} is not an address like nats://host:4222.")
+    return PodyardError(
+        Code.NOT_RUNNING, f"No yard is running at {url}. Start one with `podyard up`."
+    )

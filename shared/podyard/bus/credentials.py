@@ -1,0 +1,113 @@
+"""NATS keys, JWTs and `.creds` files."""
+
+import base64
+import binascii
+import hashlib
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from nacl.signing import SigningKey
+
+from podyard import disk
+from podyard.errors import Code, PodyardError
+
+
+class Kind(IntEnum):
+    """The first byte of a public key."""
+
+    ACCOUNT = 0
+    OPERATOR = 112
+    USER = 160
+
+
+_SEED = 144
+
+
+@dataclass(frozen=True)
+class NKey:
+    kind: Kind
+    secret: bytes = field(repr=False)
+
+    @classmethod
+    def generate(cls, kind: Kind) -> "NKey":
+        return cls(kind, secrets.token_bytes(32))
+
+    @classmethod
+    def from_seed(cls, seed: str) -> "NKey":
+        raw = base64.b32decode(seed + "=" * (-len(seed) % 8))
+        if len(raw) != 36 or _with_checksum(raw[:-2]) != seed:
+            raise ValueError("the seed's checksum is wrong")
+        return cls(Kind((raw[0] & 7) << 5 | raw[1] >> 3), raw[2:-2])
+
+    @property
+    def seed(self) -> str:
+        return _with_checksum(bytes([_SEED | self.kind >> 5, (self.kind & 31) << 3]) + self.secret)
+
+    @property
+    def public(self) -> str:
+        return _with_checksum(bytes([self.kind]) + bytes(SigningKey(self.secret).verify_key))
+
+    def derive(self, kind: Kind, purpose: str) -> "NKey":
+        """Another key that only this one's holder can compute."""
+        return NKey(
+            kind, hashlib.blake2b(purpose.encode(), key=self.secret, digest_size=32).digest()
+        )
+
+    def sign(self, message: bytes) -> bytes:
+        return SigningKey(self.secret).sign(message).signature
+
+    def issue(self, subject: str, name: str, kind: str, claims: dict[str, Any]) -> str:
+        """A JWT about the public key `subject`."""
+        header = {"typ": "JWT", "alg": "ed25519-nkey"}
+        payload = {
+            # Servers in a cluster compare accounts by `jti`, and miss an update that lacks one.
+            "jti": secrets.token_hex(16),
+            "iat": int(time.time()),
+            "iss": self.public,
+            "sub": subject,
+            "name": name,
+            "nats": {**claims, "type": kind, "version": 2},
+        }
+        signed = b".".join(_base64url(msgspec.json.encode(part)) for part in (header, payload))
+        return (signed + b"." + _base64url(self.sign(signed))).decode()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """A user's JWT and key, as in a standard `.creds` file."""
+
+    jwt: str = field(repr=False)
+    key: NKey
+
+    @classmethod
+    def load(cls, path: Path) -> "Credentials":
+        try:
+            jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", disk.read_text(path))
+            return cls(jwt, NKey.from_seed(seed))
+        except ValueError:
+            raise PodyardError(
+                Code.BAD_FILE, f"{path} is not a NATS credentials file, or it is damaged."
+            ) from None
+
+    def save(self, path: Path) -> None:
+        text = (
+            f"-----BEGIN NATS USER JWT-----\n{self.jwt}\n------END NATS USER JWT------\n\n"
+            "Whoever holds the seed below can act as this user. Keep this file secret.\n\n"
+            f"-----BEGIN USER NKEY SEED-----\n{self.key.seed}\n------END USER NKEY SEED------\n"
+        )
+        disk.write_bytes(path, text.encode(), secret=True)
+
+
+def _with_checksum(raw: bytes) -> str:
+    checksum = binascii.crc_hqx(raw, 0).to_bytes(2, "little")
+    return base64.b32encode(raw + checksum).decode().rstrip("=")
+
+
+def _base64url(raw: bytes) -> bytes:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=")

@@ -1,0 +1,152 @@
+"""The journal: one JetStream stream, in which each writer has its own subject."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+
+import anyio
+import msgspec
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, StreamConfig
+
+from podyard.bus import entries
+from podyard.bus.connection import Bus
+from podyard.bus.entries import Entry, decode_entry
+from podyard.bus.streams import Stream, persist
+from podyard.units import MIB
+
+STREAM = "JOURNAL"
+
+_HEARTBEAT_S = 1.0
+_BACKLOG_BYTES = 4 * MIB
+
+
+class Journal:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.stream = Stream(bus, STREAM)
+
+    async def ensure(self) -> None:
+        await self.stream.ensure(
+            StreamConfig(name=STREAM, subjects=["journal.>"], deny_delete=True, deny_purge=True)
+        )
+
+    async def append(self, writer: str, entry: bytes, after: int) -> int:
+        """Commit an entry, or raise `Fenced` if the writer's last one is no longer `after`."""
+        return await self.stream.append(f"journal.{writer}", entry, after)
+
+    async def last_seq(self) -> int:
+        return await self.stream.last_seq()
+
+    async def id_at(self, seq: int) -> str | None:
+        message = await self.stream.at(seq)
+        if message is None or message.data is None:
+            return None
+        return msgspec.json.decode(message.data, type=entries.Header).id
+
+    def entries(self) -> "aclosing[AsyncIterator[tuple[int, Entry]]]":
+        """Every entry from the first, and then each new one as it comes."""
+        return aclosing(self._entries())  # type: ignore[type-var]
+
+    async def _entries(self) -> AsyncIterator[tuple[int, Entry]]:
+        arrived = asyncio.Event()
+        reader = Reader(self, 0, arrived.set)
+        # A generator cannot hold a task group across a yield.
+        task = asyncio.create_task(reader.run())
+        task.add_done_callback(lambda _: arrived.set())
+        try:
+            while not task.done():
+                await arrived.wait()
+                arrived.clear()
+                for item in reader.drain():
+                    yield item
+            task.result()
+        finally:
+            task.cancel()
+
+
+class Reader:
+    """Delivers every entry after `after`, once and in order.
+
+    A consumer can die without a word, so this one is replaced on silence, a gap or a reconnect.
+    """
+
+    def __init__(self, journal: Journal, after: int, wake: Callable[[], None]) -> None:
+        self._journal = journal
+        self._received = after
+        self._wake = wake
+        self._backlog: deque[tuple[int, bytes]] = deque()
+        self._backlog_bytes = 0
+        self._room = asyncio.Event()
+        self._room.set()
+        self._heard_at = 0.0
+        self._broken = False
+
+    def drain(self) -> Iterator[tuple[int, Entry]]:
+        """What has arrived."""
+        while self._backlog:
+            seq, data = self._backlog.popleft()
+            self._backlog_bytes -= len(data)
+            yield seq, decode_entry(seq, data)
+        if not self._room.is_set():
+            self._heard_at = time.monotonic()
+            self._room.set()
+
+    async def run(self) -> None:
+        while True:
+            await persist(self._consume)
+
+    async def _consume(self) -> None:
+        bus = self._journal.bus
+        inbox, reconnects = bus.nats.new_inbox(), bus.reconnects
+        unsubscribe = await bus.subscribe(inbox, self._receive)
+        try:
+            self._broken = False
+            await self._journal.stream.js.add_consumer(STREAM, self._consumer(inbox))
+            self._heard_at = time.monotonic()
+            while not self._broken and reconnects == bus.reconnects and not self._silent():
+                await anyio.sleep(0.2)
+        finally:
+            await unsubscribe()
+
+    def _silent(self) -> bool:
+        return self._room.is_set() and time.monotonic() - self._heard_at > 3 * _HEARTBEAT_S
+
+    def _consumer(self, inbox: str) -> ConsumerConfig:
+        return ConsumerConfig(
+            deliver_subject=inbox,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._received + 1,
+            ack_policy=AckPolicy.NONE,
+            flow_control=True,
+            idle_heartbeat=_HEARTBEAT_S,
+            inactive_threshold=10,
+            mem_storage=True,
+            num_replicas=1,
+        )
+
+    async def _receive(self, message: Msg) -> None:
+        self._heard_at = time.monotonic()
+        if not message.data:
+            await self._on_control(message)
+            return
+        seq = message.metadata.sequence.stream
+        if seq != self._received + 1:
+            self._broken |= seq > self._received
+            return
+        self._received = seq
+        self._backlog.append((seq, message.data))
+        self._backlog_bytes += len(message.data)
+        self._wake()
+        if self._backlog_bytes > _BACKLOG_BYTES:
+            # Flow control waits behind this message, so the server stops sending too.
+            self._room.clear()
+            await self._room.wait()
+
+    async def _on_control(self, message: Msg) -> None:
+        headers = message.headers or {}
+        if resume := message.reply or headers.get(Header.CONSUMER_STALLED):
+            await self._journal.bus.send(resume, b"")
+        self._broken |= int(headers.get(Header.LAST_STREAM, 0)) > self._received

@@ -1,0 +1,91 @@
+"""A service's SQLite file: a snapshot of its state, and its history. The journal can rebuild it."""
+
+import fcntl
+import secrets
+import sqlite3
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from podyard import __version__
+from podyard.bus.core import S
+from podyard.bus.replica import Position
+
+
+class Store:
+    """All writes since the last `save` lie in one open transaction, which `load` rolls back."""
+
+    def __init__(self, folder: Path, writer: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        # A standby on the same machine takes the next free file.
+        for slot in count():
+            self._lock = (folder / f"{writer}.{slot}.lock").open("a+")
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                self._lock.close()
+        self.path = folder / f"{writer}.{slot}.db"
+        self.identity = self._read_identity()
+        self._db: sqlite3.Connection | None = None
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._db = sqlite3.connect(self.path, isolation_level=None)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("PRAGMA journal_size_limit = 67108864")
+            self._db.execute("CREATE TABLE IF NOT EXISTS snapshot (version, position, state)")
+        return self._db
+
+    def load(self, kind: type[S]) -> tuple[S, Position]:
+        """The last snapshot, or an empty state. One that another version wrote is discarded."""
+        self.db.rollback()
+        row = self.db.execute("SELECT version, position, state FROM snapshot").fetchone()
+        loaded = kind(), Position()
+        try:
+            if row and row[0] != __version__:
+                self.discard()
+            elif row:
+                decode = msgspec.msgpack.decode
+                loaded = decode(row[2], type=kind), decode(row[1], type=Position)
+        except msgspec.DecodeError:
+            self.discard()
+        self.db.execute("BEGIN")
+        return loaded
+
+    def save(self, state: object, position: Position) -> None:
+        row = __version__, msgspec.msgpack.encode(position), msgspec.msgpack.encode(state)
+        self.db.execute("DELETE FROM snapshot")
+        self.db.execute("INSERT INTO snapshot VALUES (?, ?, ?)", row)
+        self.db.commit()
+        self.db.execute("BEGIN")
+
+    def discard(self) -> None:
+        self._disconnect()
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._disconnect()
+        self._lock.close()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def _read_identity(self) -> str:
+        self._lock.seek(0)
+        if not (identity := self._lock.read()):
+            self._lock.write(identity := secrets.token_hex(8))
+            self._lock.flush()
+        return identity
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether SQLite has found its file to be corrupt."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
