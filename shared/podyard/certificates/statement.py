@@ -1,0 +1,136 @@
+"""What a certificate says: an in-toto statement, made from the journal's facts alone.
+
+The worker and attestation both call `statement`. So "the certificate agrees with the journal" is a
+comparison of bytes.
+"""
+
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from podyard.certificates.signing import key_id
+from podyard.hardware.catalogue import WHOLE
+from podyard.lifecycle import Attempt, JobRecord
+from podyard.messages.facts import LOG_NAME, Evidence, File, Report
+from podyard.messages.tasks import Array
+from podyard.money import format_ticks
+from podyard.shapes import spell
+from podyard.units import to_datetime
+
+MEDIA_TYPE = "application/vnd.podyard.certificate.v1+json"
+IN_TOTO_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:podyard:job:v1"
+
+OUTPUTS = "outputs"
+
+EMPTY = File(f"sha256:{sha256().hexdigest()}", 0, b"")
+"""The log of an attempt whose worker was lost."""
+
+_encode = msgspec.json.Encoder().encode
+_decode_evidence = msgspec.json.Decoder(Evidence).decode
+
+
+def subjects(report: Report | None) -> dict[str, File]:
+    """An attempt's files, by their paths in a pulled folder. There is always a log."""
+    if report is None:
+        return {LOG_NAME: EMPTY}
+    outputs = {f"{OUTPUTS}/{name}": file for name, file in sorted(report.outputs.items())}
+    return outputs | {LOG_NAME: report.log or EMPTY}
+
+
+def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str) -> bytes:
+    """The statement about an attempt that ran, for the holder of `public_key` to sign."""
+    assert attempt.started_at is not None
+    grant, billed_s = attempt.grant, report.billed_s(attempt.grant)
+    predicate = {
+        "simulated": True,
+        "org": job.org,
+        "user": job.submitted.user,
+        "job": job.id,
+        "attempt": attempt.number,
+        "signer": key_id(public_key),
+        **_what_ran(job),
+        **_where(attempt),
+        **_attestation(attempt),
+        "submittedAt": to_datetime(job.submitted_at),
+        "startedAt": to_datetime(attempt.started_at),
+        "endedAt": to_datetime(report.ended_at),
+        "limitSeconds": grant.limit_s,
+        "billedSeconds": billed_s,
+        "price": {
+            "hourly": grant.price.hourly,
+            "billedBy": grant.price.billed_by,
+            "currency": grant.currency,
+            "taxIncluded": grant.tax,
+        },
+        "charge": format_ticks(billed_s * grant.price.cents_per_hour),
+        "chargeTicks": str(billed_s * grant.price.cents_per_hour),
+        "outcome": report.outcome,
+        "reason": report.reason,
+        "exitCode": report.exit_code,
+    }
+    files = [{"name": name, "digest": _digest(f.digest)} for name, f in subjects(report).items()]
+    return _encode(
+        {
+            "_type": IN_TOTO_TYPE,
+            "subject": files,
+            "predicateType": PREDICATE_TYPE,
+            "predicate": predicate,
+        }
+    )
+
+
+def _what_ran(job: JobRecord) -> dict[str, Any]:
+    task, operands = job.submitted.request.task, job.submitted.operands
+    described = msgspec.to_builtins(task)
+    inputs = {}
+    for name, array in task.arrays().items():
+        inputs[name] = _digest(_array_digest(array))
+        if operands and array.seed is None:  # A certificate is shown to others; the data is not.
+            described[name] = {"shape": operands.shapes[name]}
+    # Kernels and sleeps are the yard's own code: they have no image, and need no sandbox.
+    return {"task": described, "inputs": inputs, "sandbox": None}
+
+
+def _where(attempt: Attempt) -> dict[str, Any]:
+    grant = attempt.grant
+    return {
+        "instanceType": grant.instance_type,
+        "gpu": grant.ask.pool,
+        "gpuModel": grant.device and grant.device.title,
+        "count": grant.ask.count,
+        "share": None if grant.ask.milli == WHOLE else grant.ask.milli / WHOLE,
+        "slice": grant.ask.shape and spell(grant.ask.shape),
+        "zone": grant.zone,
+        "hosts": grant.hosts,
+    }
+
+
+def _attestation(attempt: Attempt) -> dict[str, Any]:
+    hosts = [
+        host
+        for _, signed in sorted(attempt.evidence.items())
+        for host in _decode_evidence(signed.payload).hosts
+    ]
+    return {
+        "attestation": {
+            "rootOfTrust": "software",
+            "nonce": attempt.nonce,
+            "measurements": {host.host: host.measurement for host in hosts},
+        },
+        "reset": {
+            "methods": sorted({host.reset.method for host in hosts}),
+            "zeroedBytes": sum(host.reset.zeroed_bytes for host in hosts),
+            "nonzeroBytes": sum(host.reset.nonzero_bytes for host in hosts),
+        },
+    }
+
+
+def _array_digest(array: Array) -> str:
+    return array.file or f"sha256:{sha256(_encode(array)).hexdigest()}"
+
+
+def _digest(digest: str) -> dict[str, str]:
+    algorithm, _, value = digest.partition(":")
+    return {algorithm: value}
