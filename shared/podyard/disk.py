@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ from podyard.errors import Code, PodyardError
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[BinaryIO]:
+def reading(path: Path) -> Iterator[BufferedReader]:
     try:
         file = path.open("rb")
     except OSError as error:
@@ -44,6 +45,13 @@ def replacing(path: Path, *, secret: bool = False) -> Iterator[BinaryIO]:
         raise PodyardError(Code.BAD_FILE, f"Cannot write {path}: {error.strerror}.") from None
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PodyardError(Code.BAD_FILE, f"Cannot make {path}: {error.strerror}.") from None
+
+
 def write_bytes(path: Path, data: bytes, *, secret: bool = False) -> None:
     with replacing(path, secret=secret) as file:
         file.write(data)
@@ -52,7 +60,7 @@ def write_bytes(path: Path, data: bytes, *, secret: bool = False) -> None:
 def digest_of(path: Path) -> str:
     """`sha256:` and the file's hash in hex."""
     with reading(path) as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path) -> str:

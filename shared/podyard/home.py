@@ -73,6 +73,9 @@ class Home:
     def address_file(self) -> Path:
         return self.run / "address.json"
 
+    def signing_key(self, holder: str) -> Path:
+        return self.keys / f"{holder}.key"
+
     def creds(self, org: str, user: str = "admin") -> Path:
         return self.orgs / (f"{org}.creds" if user == "admin" else f"{org}.{user}.creds")
 

@@ -5,9 +5,13 @@ from itertools import cycle
 
 from msgspec import Struct
 
+from podyard.errors import Code, PodyardError
 from podyard.hardware.fleet import Fleet, Limits
 from podyard.messages import events as ev
 from podyard.messages.facts import Enrolment
+
+LOCAL = "local-"
+"""Begins the names of the workers that `podyard up` runs and enrols itself."""
 
 
 class Worker(Struct):
@@ -27,6 +31,11 @@ class Roster(Struct):
     @property
     def limits(self) -> Limits:
         return self.fleet.limits if self.fleet else Limits()
+
+    def require_fleet(self) -> Fleet:
+        if self.fleet is None:
+            raise PodyardError(Code.UNAVAILABLE, "The yard is starting, and has no fleet yet.")
+        return self.fleet
 
     def apply(self, event: ev.Event) -> bool:
         """Fold an event, and say whether it was about what exists."""

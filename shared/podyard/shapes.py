@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from podyard.errors import Code, PodyardError
 
 Shape = tuple[int, ...]
-Pair = int | tuple[int, int]
+Pair = int | Sequence[int]
 
 
 class ShapeError(PodyardError, ValueError):

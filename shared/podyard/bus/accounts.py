@@ -7,7 +7,7 @@ names for a reply. Across accounts it rewrites replies, and routes them only bac
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -120,7 +120,7 @@ class Authority:
         return _user(self.org(caller.org), key, caller.user, claims)
 
 
-def _user(account: NKey, key: NKey, name: str, claims: dict[str, object]) -> Credentials:
+def _user(account: NKey, key: NKey, name: str, claims: Mapping[str, object]) -> Credentials:
     return Credentials(account.issue(key.public, name, "user", {**_UNLIMITED, **claims}), key)
 
 

@@ -1,4 +1,4 @@
-"""What the loop asks of a service's logic. A core has no connection, clock or entropy of its own."""
+"""What the loop asks of a service's logic. A core has no bus, clock or entropy of its own."""
 
 import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 
 import anyio
@@ -46,11 +46,11 @@ class Journal:
             return None
         return msgspec.json.decode(message.data, type=entries.Header).id
 
-    def entries(self) -> "aclosing[AsyncIterator[tuple[int, Entry]]]":
+    def entries(self) -> "aclosing[AsyncGenerator[tuple[int, Entry]]]":
         """Every entry from the first, and then each new one as it comes."""
-        return aclosing(self._entries())  # type: ignore[type-var]
+        return aclosing(self._entries())
 
-    async def _entries(self) -> AsyncIterator[tuple[int, Entry]]:
+    async def _entries(self) -> AsyncGenerator[tuple[int, Entry]]:
         arrived = asyncio.Event()
         reader = Reader(self, 0, arrived.set)
         # A generator cannot hold a task group across a yield.

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any, Generic
 
 import structlog
@@ -62,11 +61,13 @@ class Leader(Generic[C]):
         """Called with every event, anyone's, once it is applied and durable."""
         self.farewell: Callable[[], Awaitable[None]] | None = None
         """Awaited when the process is asked to stop, while the loop still runs."""
+        self.ready = True
+        """A service with more to do before it can work clears this, and pings wait."""
         self.in_step = True
         """The state holds nothing that the journal lacks."""
         self._journal, self._replica, self._reader = journal, replica, reader
         self._wake, self._cleanup = wake, cleanup
-        self._handlers = {api.ping(replica.writer): lambda *_: Done(), **self.core.handlers()}
+        self._handlers = {api.ping(replica.writer): self._ping, **self.core.handlers()}
         self._calls: deque[Call] = deque()
         self._proposals: deque[tuple[Event, asyncio.Future[None]]] = deque()
         self._refused: list[Call] = []
@@ -99,7 +100,7 @@ class Leader(Generic[C]):
                 reply = _failure(call, error)
             await self._reply(call.reply_to, encode_reply(reply))
 
-        await self._listen(endpoint, partial(self.tasks.start_soon, respond))
+        await self._listen(endpoint, lambda call: self.tasks.start_soon(respond, call))
 
     async def run(self, between_turns: Callable[[], None]) -> None:
         for endpoint in self._handlers:
@@ -116,6 +117,11 @@ class Leader(Generic[C]):
                 timer = asyncio.get_running_loop().call_later(delay_s, self._wake.set)
             await (asyncio.sleep(0) if self._wake.is_set() else self._wake.wait())
             self._wake.clear()
+
+    def _ping(self, *_: object) -> Done:
+        if not self.ready:
+            raise PodyardError(Code.UNAVAILABLE, f"{self._replica.writer} is still starting.")
+        return Done()
 
     async def _turn(self) -> None:
         self._absorb()

@@ -128,7 +128,7 @@ class Draft:
         self._replica.core.apply(event, self.now)
 
     def answer(self, handler: Handler, caller: Caller, request: object) -> object:
-        """Run a handler to its reply. Its events are all or none, so the budget cannot split them."""
+        """Run a handler to its reply. Its events are all or none, whatever the budget."""
         result = handler(caller, request, self.now)
         if not isinstance(result, Generator):
             return result

@@ -18,7 +18,7 @@ EVIDENCE_TYPE = "application/vnd.podyard.evidence.v1+json"
 
 
 def pae(payload_type: str, payload: bytes) -> bytes:
-    """The bytes that a DSSE signature covers. They include the type, so none can pose as another."""
+    """The bytes that a DSSE signature covers. With the type, no payload can pose as another."""
     kind = payload_type.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
 

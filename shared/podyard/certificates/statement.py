@@ -12,7 +12,7 @@ import msgspec
 from podyard.certificates.signing import key_id
 from podyard.hardware.catalogue import WHOLE
 from podyard.lifecycle import Attempt, JobRecord
-from podyard.messages.facts import LOG_NAME, Evidence, File, Report
+from podyard.messages.facts import LOG_NAME, OUTPUTS, Evidence, File, Report
 from podyard.messages.tasks import Array
 from podyard.money import format_ticks
 from podyard.shapes import spell
@@ -21,8 +21,6 @@ from podyard.units import to_datetime
 MEDIA_TYPE = "application/vnd.podyard.certificate.v1+json"
 IN_TOTO_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:podyard:job:v1"
-
-OUTPUTS = "outputs"
 
 EMPTY = File(f"sha256:{sha256().hexdigest()}", 0, b"")
 """The log of an attempt whose worker was lost."""

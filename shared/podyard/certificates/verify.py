@@ -13,9 +13,7 @@ from podyard.certificates.notes import Checkpoint, LogKey, LogProof
 from podyard.certificates.signing import STATEMENT_TYPE, decode_any_base64, key_id, pae, verifies
 from podyard.certificates.statement import IN_TOTO_TYPE, MEDIA_TYPE, PREDICATE_TYPE
 from podyard.errors import Code, PodyardError
-
-CERTIFICATE_NAME = "certificate.json"
-ATTEMPTS = "attempts"
+from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME
 
 
 class _Signature(msgspec.Struct):

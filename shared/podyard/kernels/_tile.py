@@ -145,7 +145,7 @@ def _raw(count: int, emit: Callable[[_Emitter, list[Any]], Any], result: Any = t
     return result(*[types.int64] * count), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def tile(  # type: ignore[no-untyped-def]
     typing, a, rows, runs, run_count, panel, c, c_stride, height, width, accumulate
 ):
@@ -164,7 +164,7 @@ def tile(  # type: ignore[no-untyped-def]
     return _raw(10, emit_by_width)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def copy_floats(typing, target, source, count):  # type: ignore[no-untyped-def]
     """Copy `count` floats, and zero the rest of the target's last vector."""
 
@@ -182,7 +182,7 @@ def copy_floats(typing, target, source, count):  # type: ignore[no-untyped-def]
     return _raw(3, emit_copy)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def is_set(typing, flag):  # type: ignore[no-untyped-def]
     """Read a flag that another thread writes. A plain load would be hoisted out of the loop."""
 

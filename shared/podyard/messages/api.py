@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from podyard.errors import Code, PodyardError
 from podyard.messages import replies, requests
 from podyard.messages.facts import Role
 
@@ -72,3 +73,10 @@ def ping(writer: str) -> Endpoint[requests.Nothing, replies.Done]:
 def live_log(worker: str) -> Endpoint[requests.GetLog, replies.Page]:
     """The log of an attempt that the worker is running."""
     return Endpoint(f"logs.{worker}", requests.GetLog, replies.Page)
+
+
+def no_such_job(caller: Caller, job_id: str) -> PodyardError:
+    """Another org's job gets the same answer as one that never was."""
+    return PodyardError(
+        Code.NOT_FOUND, f"{caller.org} has no job {job_id!r}. `podyard status` lists its jobs."
+    )

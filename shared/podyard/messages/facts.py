@@ -15,6 +15,9 @@ Role = Literal["viewer", "member", "admin"]
 ROLES: tuple[Role, ...] = ("viewer", "member", "admin")
 """Each may do all that those before it may."""
 
+# The names in a pulled folder.
+OUTPUTS, ATTEMPTS = "outputs", "attempts"
+CERTIFICATE_NAME = "certificate.json"
 LOG_NAME = "job.log"
 RESULT_NAME = "result.npy"
 

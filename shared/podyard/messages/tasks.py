@@ -11,6 +11,8 @@ YEAR_S = 366 * 86400
 
 Digest = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 _Size = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+# Not `tuple[_Size, _Size]`: in a union with a bounded int, that crashes msgspec 0.23.
+_Pair = _Size | Annotated[tuple[_Size, ...], Meta(min_length=2, max_length=2)]
 
 TO_NHWC, TO_HWIO, TO_NCHW = (0, 2, 3, 1), (2, 3, 1, 0), (0, 3, 1, 2)
 
@@ -56,8 +58,8 @@ class Matmul(_Task, frozen=True, tag="matmul"):
 class Conv2d(_Task, frozen=True, tag="conv2d"):
     x: Array
     w: Array
-    stride: _Size | tuple[_Size, _Size] = 1
-    padding: _Size | tuple[_Size, _Size] = 0
+    stride: _Pair = 1
+    padding: _Pair = 0
     layout: Literal["nhwc", "nchw"] = "nhwc"
 
     def arrays(self) -> dict[str, Array]:

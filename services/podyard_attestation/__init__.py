@@ -1,0 +1,1 @@
+"""Attestation challenges workers, judges their evidence, and keeps the certificate log."""

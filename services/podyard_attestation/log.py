@@ -1,0 +1,81 @@
+"""The certificate log: an append-only Merkle tree, with each certificate beside its leaf."""
+
+import sqlite3
+from typing import Any
+
+from msgspec import Struct
+
+from podyard.certificates import merkle
+from podyard.certificates.notes import Checkpoint, LogKey, LogProof
+from podyard.certificates.signing import STATEMENT_TYPE, Signer, envelope, pae
+from podyard.certificates.statement import MEDIA_TYPE
+from podyard.messages.events import JobCertified
+from podyard.messages.facts import Signed
+
+_HASH = 32
+
+
+class Tree(Struct):
+    """All that growing the tree needs."""
+
+    size: int = 0
+    frontier: list[bytes] = []
+
+
+class CertificateLog:
+    """A leaf's row also holds the subtrees that it completed, so an append is one insert."""
+
+    def __init__(self, db: sqlite3.Connection, tree: Tree, signer: Signer) -> None:
+        self.key = LogKey.of(signer)
+        self._db, self._tree, self._signer = db, tree, signer
+        self._checkpoint = 0, ""
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS leaves"
+            " (leaf INTEGER PRIMARY KEY, nodes, org, job, attempt, payload, signature, public_key)"
+        )
+        db.execute("CREATE INDEX IF NOT EXISTS by_job ON leaves (job, attempt)")
+
+    @property
+    def size(self) -> int:
+        return self._tree.size
+
+    def append(self, event: JobCertified, signed: Signed) -> None:
+        leaf = merkle.leaf_hash(pae(STATEMENT_TYPE, signed.payload.encode()))
+        nodes = b"".join(merkle.append(self._tree.frontier, self.size, leaf))
+        about = event.org, event.job, event.attempt
+        row = self.size, nodes, *about, signed.payload, signed.signature, signed.public_key
+        self._db.execute("INSERT INTO leaves VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._tree.size += 1
+
+    def certificate(self, org: str, job: str, attempt: int | None) -> dict[str, Any] | None:
+        """An attempt's certificate, by default the last, with a proof against the log as it is."""
+        row = self._db.execute(
+            "SELECT leaf, payload, signature, public_key FROM leaves"
+            " WHERE job = ? AND org = ? AND attempt = coalesce(?, attempt) ORDER BY attempt DESC",
+            (job, org, attempt),
+        ).fetchone()
+        if row is None:
+            return None
+        index, signed = row[0], Signed(*row[1:])
+        hashes = merkle.inclusion_proof(self._node, index, self.size)
+        return {
+            "mediaType": MEDIA_TYPE,
+            "dsseEnvelope": envelope(signed),
+            "publicKey": signed.public_key,
+            "tlogProof": str(LogProof(index, hashes, self.checkpoint())),
+        }
+
+    def checkpoint(self) -> str:
+        """Signed when asked for. Replies wait for the commit, so its leaves are durable."""
+        if self._checkpoint[0] != self.size:
+            root = merkle.root(self._node, self.size)
+            self._checkpoint = (
+                self.size,
+                Checkpoint(self.key.name, self.size, root).sign(self._signer),
+            )
+        return self._checkpoint[1]
+
+    def _node(self, level: int, index: int) -> bytes:
+        last_leaf = ((index + 1) << level) - 1
+        row = self._db.execute("SELECT nodes FROM leaves WHERE leaf = ?", (last_leaf,)).fetchone()
+        return bytes(row[0][level * _HASH : (level + 1) * _HASH])

@@ -1,0 +1,1 @@
+"""Billing keeps the orgs, their users and their money."""

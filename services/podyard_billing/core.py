@@ -1,0 +1,165 @@
+"""Holds credit for every placed attempt, and settles every closed one, once."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct, field
+
+from podyard.bus.core import Answer, Core, CoreState, Handler
+from podyard.errors import Code, PodyardError
+from podyard.messages import api
+from podyard.messages import events as ev
+from podyard.messages.api import Caller, Endpoint
+from podyard.messages.replies import Balance, Org, Orgs, TaxPaid
+from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser
+from podyard.money import TICKS_PER_CENT, format_ticks
+from podyard.units import Instant
+from podyard_billing.history import Transfers
+from podyard_billing.ledger import FUNDING, REVENUE, Ledger
+from podyard_billing.orgs import Directory
+
+_MAX_FUNDING_TICKS = 2**62
+"""All top-ups together must fit the 64 bits that SQLite and other languages give an integer."""
+
+
+class Bill(Struct):
+    """An attempt that is placed and not yet charged."""
+
+    job: str
+    org: str
+    attempt: int
+    cents_per_hour: int
+    limit_ticks: int
+    billed_s: int | None = None
+    """Known once it is closed."""
+
+
+class BillingState(CoreState):
+    directory: Directory = field(default_factory=Directory)
+    ledger: Ledger = field(default_factory=Ledger)
+    bills: dict[str, Bill] = {}
+    owed: dict[str, None] = {}
+    """The bills that await a hold or a charge, in order."""
+
+
+class Billing(Core[BillingState]):
+    state_type = BillingState
+
+    def __init__(self, state: BillingState, history: sqlite3.Connection) -> None:
+        super().__init__(state, history)
+        self.directory, self.ledger = state.directory, state.ledger
+        self._transfers = Transfers(history)
+
+    def apply(self, event: ev.Event, at: Instant) -> None:
+        self.state.roster.apply(event)
+        if type(event) in _ABOUT_A_BILL:
+            assert isinstance(event, ev.AttemptEvent)
+            self._apply_to_bill(event, at)
+        elif isinstance(event, ev.CreditAdded):
+            self.ledger.post(FUNDING, event.org, event.ticks)
+            self._transfers.add_top_up(event, at)
+        elif isinstance(event, ev.OrgAdded | ev.UserAdded | ev.UserRemoved):
+            self.directory.apply(event)
+
+    def _apply_to_bill(self, event: ev.AttemptEvent, at: Instant) -> None:
+        bills, owed, bill_id = self.state.bills, self.state.owed, f"{event.job}/{event.attempt}"
+        match event:
+            case ev.JobPlaced(grant=grant):
+                rate = grant.price.cents_per_hour
+                bills[bill_id] = Bill(event.job, event.org, event.attempt, rate, grant.hold_ticks)
+                owed[bill_id] = None
+            case ev.AttemptClosed() if bill_id in bills:
+                bills[bill_id].billed_s = event.billed_s
+                owed[bill_id] = None
+            case ev.CreditHeld():
+                self.ledger.hold(bill_id, event.org, REVENUE, event.ticks)
+                owed.pop(bill_id, None)
+            case ev.CreditRefused():
+                owed.pop(bill_id, None)
+            case ev.JobCharged():
+                if bill_id in self.ledger.holds:
+                    self.ledger.settle(bill_id, event.ticks)
+                    self._transfers.add_charge(event, at)
+                bills.pop(bill_id, None)
+                owed.pop(bill_id, None)
+
+    def decide(self, now: Instant) -> Iterator[ev.Event]:
+        for bill in [self.state.bills[bill_id] for bill_id in self.state.owed]:
+            ref = bill.job, bill.org, bill.attempt
+            if bill.billed_s is not None:
+                yield ev.JobCharged(*ref, bill.billed_s * bill.cents_per_hour)
+            elif bill.limit_ticks <= self.ledger[bill.org].available:
+                yield ev.CreditHeld(*ref, bill.limit_ticks)
+            else:
+                yield ev.CreditRefused(*ref, bill.limit_ticks)
+
+    def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
+        return {
+            api.BALANCE: lambda caller, *_: self._balance(caller.org),
+            api.ADD_CREDIT: self.add_credit,
+            api.LIST_ORGS: self.list_orgs,
+            api.ADD_ORG: self.add_org,
+            api.ADD_USER: self.add_user,
+            api.REMOVE_USER: self.remove_user,
+        }
+
+    def add_credit(self, _: Caller, request: AddCredit, now: Instant) -> Answer[Balance]:
+        self.directory.require(request.org)
+        ticks = request.cents * TICKS_PER_CENT
+        earlier = self._transfers.top_up_ticks(request.org, request.key)
+        if earlier is None:
+            if self.ledger[FUNDING].debits_posted + ticks > _MAX_FUNDING_TICKS:
+                raise PodyardError(Code.TOO_LARGE, "That is more credit than a ledger can hold.")
+            yield ev.CreditAdded(request.org, ticks, request.key)
+        elif earlier != ticks:
+            raise PodyardError(
+                Code.KEY_CONFLICT,
+                f"The key {request.key!r} was used for a top-up of {format_ticks(earlier)}. "
+                "Another amount needs another key.",
+            )
+        return self._balance(request.org)
+
+    def list_orgs(self, _: Caller, request: Nothing, now: Instant) -> Orgs:
+        return Orgs([self._org(org) for org in sorted(self.directory.orgs)])
+
+    def add_org(self, _: Caller, request: AddUser, now: Instant) -> Answer[Org]:
+        self.state.roster.require_fleet()
+        yield from self.directory.add_org(request)
+        return self._org(request.org)
+
+    def add_user(self, _: Caller, request: AddUser, now: Instant) -> Answer[Org]:
+        yield from self.directory.add_user(request)
+        return self._org(request.org)
+
+    def remove_user(self, _: Caller, request: RemoveUser, now: Instant) -> Answer[Org]:
+        yield from self.directory.remove_user(request)
+        return self._org(request.org)
+
+    def _org(self, org: str) -> Org:
+        users = {name: user.role for name, user in self.directory.orgs[org].users.items()}
+        ticks, currency = self.ledger[org].balance, self.state.roster.require_fleet().currency
+        return Org(org, users, format_ticks(ticks), ticks, currency)
+
+    def _balance(self, org: str) -> Balance:
+        fleet, account = self.state.roster.require_fleet(), self.ledger[org]
+        tax = None
+        if fleet.tax:
+            amount = format_ticks(fleet.tax.cents_in(account.debits_posted) * TICKS_PER_CENT)
+            tax = TaxPaid(fleet.tax.name, str(fleet.tax.percent), amount)
+        return Balance(
+            org=org,
+            balance=format_ticks(account.balance),
+            held=format_ticks(account.debits_pending),
+            available=format_ticks(account.available, round_down=True),
+            spent=format_ticks(account.debits_posted),
+            currency=fleet.currency,
+            balance_ticks=account.balance,
+            held_ticks=account.debits_pending,
+            available_ticks=account.available,
+            spent_ticks=account.debits_posted,
+            tax=tax,
+        )
+
+
+_ABOUT_A_BILL = {ev.JobPlaced, ev.AttemptClosed, ev.CreditHeld, ev.CreditRefused, ev.JobCharged}

@@ -1,0 +1,102 @@
+"""Keeps the journal's word on the fleet and its workers true."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from podyard.bus.core import Answer, Core, CoreState, Handler
+from podyard.errors import Code, PodyardError
+from podyard.hardware.fleet import Fleet
+from podyard.messages import api
+from podyard.messages import events as ev
+from podyard.messages.api import Caller, Endpoint
+from podyard.messages.facts import Enrolment
+from podyard.messages.replies import Done, HostList
+from podyard.messages.requests import Beat, Hosts, Nothing
+from podyard.roster import LOCAL, host_matches
+from podyard.units import Instant
+
+LOST_AFTER_TICKS = 10
+"""Silence is counted in ticks that capacity sends itself over the bus, once a second. When the bus
+is down, or capacity is frozen, the ticks stop with the workers' beats, and nobody is lost."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the operator's files say."""
+
+    fleet: Fleet
+    local_workers: Mapping[str, Enrolment]
+
+
+class Capacity(Core[CoreState]):
+    state_type = CoreState
+
+    def __init__(self, state: CoreState, history: sqlite3.Connection, wanted: Declaration) -> None:
+        super().__init__(state, history)
+        self._roster = state.roster
+        self._wanted: Declaration | None = wanted
+        self._silence: Counter[tuple[str, str]] = Counter()
+
+    def apply(self, event: ev.Event, at: Instant) -> None:
+        self._roster.apply(event)
+
+    def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
+        return {
+            api.BEAT: self.beat,
+            api.TICK: self.tick,
+            api.LIST_HOSTS: self.list_hosts,
+            api.RESUME: self.resume,
+        }
+
+    def decide(self, now: Instant) -> Iterator[ev.Event]:
+        """Bring the journal into line with the operator's files, once a start."""
+        if self._wanted is None:
+            return
+        fleet, workers = self._wanted.fleet, self._wanted.local_workers
+        current, enrolled = self._roster.fleet, self._roster.enrolments()
+        # Balances are in the first currency for ever; `podyard up` explains this refusal.
+        if current is None or (fleet != current and fleet.currency == current.currency):
+            yield ev.FleetDeclared(fleet)
+        for name in enrolled:
+            if name.startswith(LOCAL) and name not in workers:
+                yield ev.WorkerRemoved(name)
+        for name, enrolment in workers.items():
+            if enrolled.get(name) != enrolment:
+                yield ev.WorkerEnrolled(name, enrolment)
+        self._wanted = None
+
+    def beat(self, _: Caller, beat: Beat, now: Instant) -> Done:
+        self._silence.pop((beat.worker, beat.incarnation), None)
+        return Done()
+
+    def tick(self, _: Caller, request: Nothing, now: Instant) -> Answer[Done]:
+        joined = [
+            (name, w.incarnation) for name, w in self._roster.workers.items() if w.incarnation
+        ]
+        self._silence = Counter({worker: self._silence[worker] + 1 for worker in joined})
+        for worker in joined:
+            if self._silence[worker] > LOST_AFTER_TICKS:
+                yield ev.WorkerLost(*worker)
+        return Done()
+
+    def list_hosts(self, _: Caller, request: Nothing, now: Instant) -> HostList:
+        return HostList(self._roster.quarantined)
+
+    def resume(self, _: Caller, request: Hosts, now: Instant) -> Answer[HostList]:
+        hosts = list(self._roster.fleet.host_names()) if self._roster.fleet else []
+        for glob in request.patterns:
+            if not any(host_matches(host, glob) for host in hosts):
+                raise PodyardError(
+                    Code.NOT_FOUND, f"No host matches {glob!r}. A host is BLOCK/SUB-BLOCK/HOST."
+                )
+        resumed = {
+            host: why
+            for host, why in self._roster.quarantined.items()
+            if any(host_matches(host, glob) for glob in request.patterns)
+        }
+        if resumed:
+            yield ev.HostsResumed(tuple(resumed))
+        return HostList(resumed)

@@ -1,0 +1,1 @@
+"""The gateway is tenants' way to files and logs, and the yard's HTTP server."""

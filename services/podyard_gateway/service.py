@@ -1,0 +1,29 @@
+"""The gateway's process."""
+
+from functools import partial
+
+from podyard.bus.files import Files
+from podyard.bus.leader import Leader
+from podyard.bus.service import Service
+from podyard.home import Home
+from podyard.messages import api
+from podyard_gateway.core import Gateway
+from podyard_gateway.downloads import Downloads
+from podyard_gateway.uploads import Uploads
+from podyard_gateway.web import build_app, serve_http
+
+
+async def serve(home: Home) -> None:
+    await Service(home, "gateway", Gateway, duties=partial(_open, home)).run()
+
+
+async def _open(home: Home, leader: Leader[Gateway]) -> None:
+    leader.tasks.start_soon(serve_http, build_app(leader), home.address().http_url)
+    files = Files(leader.bus)
+    await files.ensure()
+    uploads, downloads = Uploads(leader, files), Downloads(leader, files)
+    leader.tasks.start_soon(uploads.drop_abandoned)
+    await leader.answer(api.PUT_FILE, uploads.put)
+    await leader.answer(api.LIST_FILES, downloads.list_files)
+    await leader.answer(api.GET_FILE, downloads.get_file)
+    await leader.answer(api.GET_LOG, downloads.get_log)

@@ -1,0 +1,48 @@
+"""The HTTP server."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import anyio
+import uvicorn
+from litestar import Litestar, Response, get
+
+from podyard import __version__
+from podyard.bus.leader import Leader
+from podyard_gateway.core import Gateway
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the service's.
+
+
+def build_app(leader: Leader[Gateway]) -> Litestar:
+    @get("/healthz")
+    async def health() -> Response[dict[str, object]]:
+        connected = leader.bus.nats.is_connected
+        return Response(
+            {"ok": connected, "version": __version__}, status_code=200 if connected else 503
+        )
+
+    return Litestar([health], openapi_config=None, logging_config=None)
+
+
+async def serve_http(app: Litestar, url: str) -> None:
+    """Serve until cancelled. A standby on the same machine waits here for the leader's port."""
+    address = urlsplit(url)
+    while True:
+        try:
+            listener = socket.create_server((address.hostname, address.port))
+            break
+        except OSError:
+            await anyio.sleep(0.5)
+    server = _Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off"))
+    try:
+        await server.serve([listener])
+    finally:
+        for listening in getattr(server, "servers", [listener]):
+            listening.close()

@@ -1,0 +1,1 @@
+"""The scheduler decides who gets which devices and when, and how each attempt ended."""

@@ -1,0 +1,49 @@
+"""How an attempt ended. Reports, stops, refusals and lost workers race; this alone decides."""
+
+from podyard.lifecycle import Attempt, JobRecord
+from podyard.messages.events import AttemptClosed
+from podyard.messages.facts import FREE, Outcome, State
+from podyard.roster import Roster
+
+MAX_RETRIES = 3
+"""How often a job runs again after the yard has lost an attempt of it."""
+
+
+def close(job: JobRecord, roster: Roster) -> AttemptClosed | None:
+    """The word on the job's open attempt, or None while it goes on."""
+    attempt = job.attempts[-1]
+    if attempt.closed or (ending := _ending(attempt, roster)) is None:
+        return None
+    outcome, reason = ending
+    losses = sum(1 for a in job.attempts if a.closed and a.closed.outcome == Outcome.LOST)
+    if outcome not in FREE:
+        state = State(outcome.value)
+    elif job.stop_reason:
+        state, reason = State.STOPPED, job.stop_reason
+    elif outcome == Outcome.LOST and losses >= MAX_RETRIES:
+        state, reason = State.LOST, f"The yard lost {losses + 1} attempts, at no charge. {reason}"
+    else:
+        state = State.QUEUED
+    report = attempt.report
+    return AttemptClosed(
+        *job.ref(attempt),
+        outcome=outcome,
+        state=state,
+        ran=attempt.started_at is not None,
+        reported=report is not None,
+        billed_s=report.billed_s(attempt.grant) if report else 0,
+        reason=reason,
+    )
+
+
+def _ending(attempt: Attempt, roster: Roster) -> tuple[Outcome, str | None] | None:
+    if attempt.report:
+        return attempt.report.outcome, attempt.report.reason
+    if attempt.rejection:
+        return Outcome.LOST, attempt.rejection
+    if attempt.refused:
+        return Outcome.INTERRUPTED, "Billing could not hold the credit for its limit."
+    for instance in attempt.grant.instances:
+        if not roster.is_alive(instance.worker, instance.incarnation):
+            return Outcome.LOST, f"The worker of {instance.host} was lost."
+    return None

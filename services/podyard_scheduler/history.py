@@ -1,0 +1,79 @@
+"""What the scheduler keeps out of memory: settled jobs, and orgs' uploads."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+
+import msgspec
+
+from podyard.lifecycle import JobRecord
+from podyard.messages.events import FileStored
+from podyard.messages.replies import Job
+from podyard.messages.requests import JobRequest, ListJobs
+
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode_job = msgspec.json.Decoder(Job).decode
+
+
+def fingerprint(request: JobRequest) -> bytes:
+    """Equal for equal requests, however their JSON was laid out."""
+    return hashlib.blake2b(_encode_sorted(request), digest_size=16).digest()
+
+
+class SettledJobs:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS jobs"
+            " (number INTEGER PRIMARY KEY, id UNIQUE, org, state, key, fingerprint, view)"
+        )
+        db.execute("CREATE INDEX IF NOT EXISTS by_org ON jobs (org)")
+        db.execute("CREATE INDEX IF NOT EXISTS by_key ON jobs (org, key) WHERE key IS NOT NULL")
+
+    def add(self, job: JobRecord, view: Job) -> None:
+        request = job.submitted.request
+        keyed = (request.key, fingerprint(request)) if request.key else (None, None)
+        row = job.number, job.id, job.org, job.state, *keyed, _encode(view).decode()
+        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def find(self, job_id: str) -> Job | None:
+        row = self._db.execute("SELECT view FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        return _decode_job(row[0]) if row else None
+
+    def find_by_key(self, org: str, key: str) -> tuple[Job, bytes] | None:
+        """The job, and its request's fingerprint."""
+        query = "SELECT view, fingerprint FROM jobs WHERE org = ? AND key = ?"
+        row = self._db.execute(query, (org, key)).fetchone()
+        return (_decode_job(row[0]), row[1]) if row else None
+
+    def newest(self, org: str, wanted: ListJobs) -> Iterator[tuple[int, Job]]:
+        """One more than a page of numbers and jobs."""
+        query = "SELECT number, view FROM jobs WHERE org = ? AND number < ?"
+        values: list[object] = [org, 2**62 if wanted.before is None else wanted.before]
+        if wanted.state:
+            query += " AND state = ?"
+            values.append(wanted.state)
+        for label in wanted.labels.items():
+            query += " AND ? IN (SELECT value FROM json_each(view, '$.labels') l WHERE l.key = ?)"
+            values += reversed(label)
+        query += " ORDER BY number DESC LIMIT ?"
+        for number, view in self._db.execute(query, [*values, wanted.limit + 1]).fetchall():
+            yield number, _decode_job(view)
+
+
+class Uploads:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS uploads (org, digest, event, PRIMARY KEY (org, digest))"
+        )
+
+    def add(self, event: FileStored) -> None:
+        row = event.org, event.file.digest, _encode(event)
+        self._db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?)", row)
+
+    def find(self, org: str, digest: str) -> FileStored | None:
+        query = "SELECT event FROM uploads WHERE org = ? AND digest = ?"
+        row = self._db.execute(query, (org, digest)).fetchone()
+        return msgspec.json.decode(row[0], type=FileStored) if row else None

@@ -1,0 +1,13 @@
+"""The scheduler's process."""
+
+import secrets
+from functools import partial
+
+from podyard.bus.service import Service
+from podyard.home import Home
+from podyard_scheduler.core import Scheduler
+
+
+async def serve(home: Home) -> None:
+    build = partial(Scheduler, entropy=secrets.token_bytes)
+    await Service(home, "scheduler", Scheduler, build).run()

@@ -1,0 +1,165 @@
+"""A worker's process: it joins, takes the attempts placed on its hosts, and leaves in order."""
+
+import asyncio
+import secrets
+import shutil
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+
+import anyio
+import msgspec
+import structlog
+
+from podyard.bus.files import Files
+from podyard.bus.leader import Leader
+from podyard.bus.service import Service
+from podyard.certificates.signing import Signer
+from podyard.errors import Code, PodyardError
+from podyard.home import Home
+from podyard.messages import api
+from podyard.messages import events as ev
+from podyard.messages.api import Caller
+from podyard.messages.facts import Outcome
+from podyard.messages.replies import Page
+from podyard.messages.requests import PAGE_BYTES, Beat, GetLog
+from podyard.units import MIB
+from podyard_worker import kernel_jobs
+from podyard_worker.attempt import AttemptRun
+from podyard_worker.core import WorkerCore
+from podyard_worker.devices import Driver, SimulatedDriver
+from podyard_worker.machine import RealMachine, real_memory_bytes
+from podyard_worker.threads import in_thread
+from podyard_worker.workload import Means
+
+_LEAVING = "The yard stopped its worker. It runs again, and this attempt is free."
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Identity:
+    home: Home
+    name: str
+    signer: Signer
+    driver: Driver
+
+
+async def serve(home: Home, name: str, driver: Driver | None = None) -> None:
+    identity = Identity(
+        home, name, Signer.load(home.signing_key(name)), driver or SimulatedDriver()
+    )
+
+    async def duties(leader: Leader[WorkerCore]) -> None:
+        leader.ready = False
+        leader.tasks.start_soon(Worker(identity, leader).work)
+
+    await Service(home, f"worker.{name}", WorkerCore, duties=duties).run()
+
+
+class Worker:
+    def __init__(self, identity: Identity, leader: Leader[WorkerCore]) -> None:
+        self._me, self._leader, self._roster = identity, leader, leader.core.state.roster
+        self._incarnation = ""
+        self._leaving = False
+        self._runs: dict[tuple[str, int], AttemptRun] = {}
+        self._occupants: defaultdict[str, set[AttemptRun]] = defaultdict(set)
+
+    async def work(self) -> None:
+        me, leader = self._me, self._leader
+        await self._until_enrolled()
+        scratch = me.home.state / f"{me.name}.scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(exist_ok=True)
+        chosen_mib = self._roster.limits.worker_memory_mib
+        machine = RealMachine(chosen_mib * MIB if chosen_mib else real_memory_bytes() // 2)
+        self._means = Means(me.driver, machine, Files(leader.bus), scratch, asyncio.Event())
+        await self._means.files.ensure()
+
+        leader.watchers.append(self._watch)
+        leader.farewell = self._leave
+        await self._join()
+        await leader.answer(api.live_log(me.name), self._read_log)
+        leader.tasks.start_soon(self._beat)
+        await in_thread(kernel_jobs.warm_up)
+        self._means.kernels_ready.set()
+        leader.ready = True
+
+    async def _until_enrolled(self) -> None:
+        """Joining with other code than was enrolled would only put every host in quarantine."""
+        mine = self._me.signer.public_key, self._me.driver.software
+        for waited in count():
+            enrolment = self._roster.enrolments().get(self._me.name)
+            if enrolment and (enrolment.public_key, enrolment.software) == mine:
+                return
+            if waited == 200:
+                log.warning(
+                    "not enrolled with this key and code; after an upgrade, restart the yard"
+                )
+            await anyio.sleep(0.05)
+
+    async def _join(self) -> None:
+        self._incarnation = secrets.token_hex(4)
+        memory_bytes = self._means.machine.memory_bytes
+        await self._leader.commit(ev.WorkerJoined(self._me.name, self._incarnation, memory_bytes))
+
+    async def _beat(self) -> None:
+        while True:
+            beat = msgspec.json.encode(Beat(self._me.name, self._incarnation))
+            await self._leader.bus.send(api.BEAT.subject, beat)
+            await anyio.sleep(1)
+
+    async def _leave(self) -> None:
+        self._leaving = True
+        await self._leader.commit(ev.WorkerLeaving(self._me.name, self._incarnation))
+        for run in self._runs.values():
+            run.halt(Outcome.INTERRUPTED, _LEAVING)
+        await anyio.sleep(0.05)  # A placement may have crossed our word.
+        while not all(run.reported for run in self._runs.values()):
+            await anyio.sleep(0.02)
+
+    def _watch(self, event: ev.Event) -> None:
+        if isinstance(event, ev.JobPlaced):
+            self._take(event)
+        elif isinstance(event, ev.AttemptEvent):
+            if run := self._runs.get((event.job, event.attempt)):
+                run.notice()
+        elif isinstance(event, ev.StopRequested):
+            job = self._leader.core.state.jobs.live.get(event.job)
+            if job and (run := self._runs.get((job.id, len(job.attempts)))):
+                run.halt(Outcome.STOPPED, event.reason)
+        elif event == ev.WorkerLost(self._me.name, self._incarnation) and not self._leaving:
+            log.warning("this worker was counted as lost; its attempts are void, and it joins anew")
+            self._leader.tasks.start_soon(self._join)
+
+    def _take(self, placed: ev.JobPlaced) -> None:
+        me, job = self._me, self._leader.core.state.jobs.live.get(placed.job)
+        mine = me.name, self._incarnation
+        if not (job and any((i.worker, i.incarnation) == mine for i in placed.grant.instances)):
+            return
+        attempt = job.attempts[placed.attempt - 1]
+        run = AttemptRun(job, attempt, me.name, me.signer, self._leader, self._means)
+        self._runs[placed.job, placed.attempt] = run
+        if self._leaving:
+            run.halt(Outcome.INTERRUPTED, _LEAVING)
+        self._leader.tasks.start_soon(self._host, run)
+
+    async def _host(self, run: AttemptRun) -> None:
+        """A closed attempt's devices are sold again at once, but it may take a moment to die."""
+        hosts = [self._occupants[instance.host] for instance in run.instances]
+        dying = [other for occupants in hosts for other in occupants if other.attempt.closed]
+        for occupants in hosts:
+            occupants.add(run)
+        try:
+            await run.live(dying)
+        finally:
+            del self._runs[run.job.id, run.attempt.number]
+            for occupants in hosts:
+                occupants.discard(run)
+
+    async def _read_log(self, _: Caller, request: GetLog) -> Page:
+        run = self._runs.get((request.id, request.attempt or 0))
+        if run is None:
+            raise PodyardError(Code.NOT_FOUND, f"{request.id} is not running here.")
+        data = bytes(run.workload.log[request.offset : request.offset + PAGE_BYTES])
+        return Page(data, run.attempt.number, end=False)

@@ -1,0 +1,150 @@
+"""Checks a whole journal against the yard's promises.
+
+It shares no logic with the cores that wrote the journal, so a mistake in one of them shows here.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from podyard.hardware.catalogue import WHOLE
+from podyard.messages import events as ev
+from podyard.messages.facts import FREE, LIVE, Grant
+
+
+@dataclass(slots=True)
+class _Attempt:
+    grant: Grant
+    held_ticks: int = 0
+    held: bool = False
+    admitted: bool = False
+    closed: ev.AttemptClosed | None = None
+    charged: bool = False
+    certified: bool = False
+
+
+class Audit:
+    """Give it every event, in the journal's order."""
+
+    def __init__(self) -> None:
+        self.jobs = 0
+        self.problems: list[str] = []
+        self._seq = 0
+        self._open_attempt: dict[str, int] = {}
+        """For each job that has not ended: its open attempt, or 0 while it is queued."""
+        self._attempts: dict[tuple[str, int], _Attempt] = {}
+        """Those that are not yet settled."""
+        self._sold_milli: Counter[tuple[str, int]] = Counter()
+        self._balance: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()
+        self._used_once: set[tuple[str, ...]] = set()
+        self._log_size = 0
+
+    def unsettled(self) -> set[tuple[str, int]]:
+        """Attempts that are closed, and still await a charge or a certificate."""
+        return {key for key, attempt in self._attempts.items() if attempt.closed}
+
+    def balance_ticks(self, org: str) -> int:
+        return self._balance[org]
+
+    def apply(self, seq: int, event: ev.Event) -> None:
+        self._seq = seq
+        match event:
+            case ev.JobSubmitted():
+                self.jobs += 1
+                self._open_attempt[event.job] = 0
+                if event.request.key:
+                    self._once(event, "job key", event.org, event.request.key)
+            case ev.JobWithdrawn():
+                queued = self._open_attempt.pop(event.job, None) == 0
+                self._require(queued, event, "was withdrawn while not in the queue")
+            case ev.CreditAdded():
+                self._once(event, "top-up key", event.org, event.key)
+                self._balance[event.org] += event.ticks
+            case ev.JobPlaced():
+                self._placed(event)
+            case ev.AttemptEvent():
+                self._about_attempt(event)
+
+    def _placed(self, event: ev.JobPlaced) -> None:
+        self._require(self._open_attempt.get(event.job) == 0, event, "was placed while not queued")
+        self._open_attempt[event.job] = event.attempt
+        self._attempts[event.job, event.attempt] = _Attempt(event.grant)
+        for instance in event.grant.instances:
+            for device in instance.devices:
+                self._sold_milli[instance.host, device] += instance.milli
+                alone = self._sold_milli[instance.host, device] <= WHOLE
+                self._require(
+                    alone, event, f"got device {device} of {instance.host}, which had an owner"
+                )
+
+    def _about_attempt(self, event: ev.AttemptEvent) -> None:
+        key = event.job, event.attempt
+        if (attempt := self._attempts.get(key)) is None:
+            # Others' late words are harmless, but these would count.
+            counts = ev.AttemptClosed | ev.CreditHeld | ev.JobCharged | ev.JobCertified
+            self._require(not isinstance(event, counts), event, "is settled or was never placed")
+            return
+        match event:
+            case ev.ChallengeIssued():
+                self._once(event, "nonce", event.nonce)
+            case ev.CreditHeld():
+                self._hold(event, attempt)
+            case ev.AttemptAdmitted():
+                attempt.admitted = True
+            case ev.AttemptStarted():
+                self._require(attempt.held, event, "started with no credit held")
+                self._require(attempt.admitted, event, "started without being admitted")
+            case ev.AttemptClosed():
+                self._close(event, attempt)
+            case ev.JobCharged():
+                self._charge(event, attempt)
+            case ev.JobCertified():
+                self._require(
+                    attempt.closed and attempt.closed.ran, event, "did not run to a close"
+                )
+                self._require(not attempt.certified, event, "was certified twice")
+                self._require(event.index == self._log_size, event, "is out of place in the log")
+                attempt.certified, self._log_size = True, self._log_size + 1
+        if attempt.closed and attempt.charged and attempt.certified >= attempt.closed.ran:
+            del self._attempts[key]
+
+    def _hold(self, event: ev.CreditHeld, attempt: _Attempt) -> None:
+        self._require(not (attempt.held or attempt.charged), event, "had its credit held twice")
+        self._require(event.ticks == attempt.grant.hold_ticks, event, "has a hold unlike its limit")
+        attempt.held, attempt.held_ticks = True, event.ticks
+        self._held[event.org] += event.ticks
+        covered = self._held[event.org] <= self._balance[event.org]
+        self._require(covered, event, "holds more than its org has")
+
+    def _close(self, event: ev.AttemptClosed, attempt: _Attempt) -> None:
+        if not self._require(attempt.closed is None, event, "was closed twice"):
+            return
+        free = event.outcome in FREE or not event.ran
+        self._require(free == (event.billed_s == 0), event, f"is billed {event.billed_s} s")
+        attempt.closed = event
+        self._open_attempt[event.job] = 0
+        if event.state not in LIVE:
+            del self._open_attempt[event.job]
+        for instance in attempt.grant.instances:
+            for device in instance.devices:
+                self._sold_milli[instance.host, device] -= instance.milli
+
+    def _charge(self, event: ev.JobCharged, attempt: _Attempt) -> None:
+        if not self._require(not attempt.charged, event, "was charged twice"):
+            return
+        due = attempt.closed and attempt.closed.billed_s * attempt.grant.price.cents_per_hour
+        self._require(event.ticks == due, event, f"was charged {event.ticks} ticks, not {due}")
+        self._require(event.ticks <= attempt.held_ticks, event, "was charged more than its hold")
+        attempt.charged = True
+        self._held[event.org] -= attempt.held_ticks
+        self._balance[event.org] -= event.ticks
+
+    def _once(self, event: ev.Event, *value: str) -> None:
+        self._require(value not in self._used_once, event, f"uses a {value[0]} a second time")
+        self._used_once.add(value)
+
+    def _require(self, holds: object, event: ev.Event, otherwise: str) -> bool:
+        if not holds:
+            about = getattr(event, "job", None) or getattr(event, "org", "")
+            self.problems.append(f"entry {self._seq}, {type(event).__name__}: {about} {otherwise}")
+        return bool(holds)

@@ -1,0 +1,217 @@
+"""The async client. The command line does nothing that this cannot."""
+
+import asyncio
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from nats.aio.msg import Msg
+
+from podyard import transfers
+from podyard.bus.accounts import check_name
+from podyard.bus.connection import Bus
+from podyard.bus.credentials import Credentials
+from podyard.errors import Code, PodyardError, suggestion
+from podyard.home import Home
+from podyard.messages import api
+from podyard.messages.decoding import convert
+from podyard.messages.replies import AttemptFiles, Balance, Job, Pool
+from podyard.messages.requests import GetCertificate, GetLog, JobId, JobRequest, ListJobs, Nothing
+from podyard.transfers import Progress
+
+_Path = str | os.PathLike[str]
+
+_POLL_S = 2.0
+"""The feed is lossy, so a wait also asks this often."""
+_LOG_POLL_S = 0.2
+
+_decode_job = msgspec.json.Decoder(Job).decode
+
+
+def connect(
+    org: str | None = None,
+    *,
+    url: str | None = None,
+    creds: _Path | None = None,
+    home: _Path | None = None,
+) -> "Client":
+    """A client for one org: `async with podyard.connect() as yard`, or `await podyard.connect()`.
+
+    Each argument defaults to its variable (`PODYARD_ORG`, `PODYARD_URL`, `PODYARD_CREDS`,
+    `PODYARD_HOME`), and then to the org `demo` of the yard on this machine.
+    """
+    return Client(org, url, creds, home)
+
+
+class Client:
+    """Every method raises `PodyardError` if it is refused, and rides out a restart of a service."""
+
+    _bus: Bus
+
+    def __init__(
+        self, org: str | None, url: str | None, creds: _Path | None, home: _Path | None
+    ) -> None:
+        self._home = Home.locate(home)
+        self._url = url or os.environ.get("PODYARD_URL")
+        self._creds = creds or (None if org else os.environ.get("PODYARD_CREDS"))
+        self._org = org or os.environ.get("PODYARD_ORG") or "demo"
+        self._on_the_feed = False
+        self._waiters: defaultdict[str, set[asyncio.Queue[bytes]]] = defaultdict(set)
+
+    async def __aenter__(self) -> "Client":
+        url = self._url or self._home.address().url
+        path = Path(self._creds).expanduser() if self._creds else self._first_user()
+        self._bus = await Bus.open(url, Credentials.load(path), "podyard client")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Generator[Any, None, "Client"]:
+        return self.__aenter__().__await__()
+
+    async def close(self) -> None:
+        await self._bus.close()
+
+    async def submit(self, request: Mapping[str, Any] | JobRequest) -> Job:
+        """Publish a job request. One without a `key` gets a random one, so retries are safe."""
+        checked = request if isinstance(request, JobRequest) else convert(request, JobRequest)
+        if checked.key is None:
+            checked = msgspec.structs.replace(checked, key=secrets.token_urlsafe(15))
+        return await self._bus.ask(api.SUBMIT, checked)
+
+    async def get(self, job_id: str) -> Job:
+        return await self._bus.ask(api.GET, JobId(job_id))
+
+    async def stop(self, job_id: str) -> Job:
+        """Ask for a job to end. Stopping one that has ended changes nothing."""
+        return await self._bus.ask(api.STOP, JobId(job_id))
+
+    async def wait(self, job: str | Job, on_change: Callable[[Job], None] | None = None) -> Job:
+        """The job, once it has ended, is charged and is certified."""
+        job_id = job if isinstance(job, str) else job.id
+        hints: asyncio.Queue[bytes] = asyncio.Queue()
+        self._waiters[job_id].add(hints)
+        try:
+            if not self._on_the_feed:
+                self._on_the_feed, job = True, job_id
+                await self._bus.subscribe(f"{api.FEED}.jobs.*", self._hear)
+            known = await self.get(job) if isinstance(job, str) else job
+            while True:
+                if on_change:
+                    on_change(known)
+                if known.settled:
+                    return known
+                known = await _unsettled_hint(hints) or await self.get(job_id)
+        finally:
+            self._waiters[job_id].discard(hints)
+            if not self._waiters[job_id]:
+                del self._waiters[job_id]
+
+    async def jobs(
+        self, state: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Job]:
+        """The org's jobs, newest first."""
+        asked = convert({"state": state, "labels": dict(labels or {}), "limit": 500}, ListJobs)
+        while True:
+            page = await self._bus.ask(api.LIST, asked)
+            for job in page.jobs:
+                yield job
+            if page.next is None:
+                return
+            asked = msgspec.structs.replace(asked, before=page.next)
+
+    async def pools(self) -> list[Pool]:
+        return (await self._bus.ask(api.POOLS, Nothing())).pools
+
+    async def balance(self) -> Balance:
+        return await self._bus.ask(api.BALANCE, Nothing())
+
+    async def upload(self, path: _Path, progress: Progress | None = None) -> str:
+        """Store a file, unless the org has it, and return its digest for `{"file": ...}`."""
+        return await transfers.upload(self._bus, Path(path), progress)
+
+    async def files(self, job_id: str) -> list[AttemptFiles]:
+        """What each attempt that ran has left, oldest first."""
+        return (await self._bus.ask(api.LIST_FILES, JobId(job_id))).attempts
+
+    async def download(
+        self, job_id: str, name: str, path: _Path, progress: Progress | None = None
+    ) -> None:
+        """Write one of the last attempt's files, such as `outputs/result.npy`, to `path`."""
+        for last in (await self.files(job_id))[-1:]:
+            for file in last.files:
+                if file.name == name:
+                    await transfers.download(
+                        self._bus, job_id, last.attempt, file, Path(path), progress
+                    )
+                    return
+        raise PodyardError(Code.NOT_FOUND, f"{job_id} has no file {name!r}.")
+
+    async def pull(
+        self, job_id: str, folder: _Path, progress: Progress | None = None
+    ) -> list[Path]:
+        """Write an ended job's outputs, log and certificate, and return the files' paths."""
+        if not (job := await self.get(job_id)).ended:
+            raise PodyardError(
+                Code.NOT_FOUND, f"{job_id} is still {job.state}. `podyard wait {job_id}` first."
+            )
+        await self.wait(job)
+        return await transfers.pull(
+            self._bus, job_id, await self.files(job_id), Path(folder), progress
+        )
+
+    async def logs(self, job_id: str, *, follow: bool = False) -> AsyncIterator[bytes]:
+        """The latest attempt's log so far; with `follow`, all that the job writes until it ends."""
+        asked = GetLog(job_id)
+        while True:
+            page = await self._bus.ask(api.GET_LOG, asked)
+            if page.data:
+                yield page.data
+            asked = GetLog(job_id, page.attempt or None, asked.offset + len(page.data))
+            if page.end and follow:
+                job = await self.get(job_id)
+                if job.ended and job.attempts <= page.attempt:
+                    return
+                asked = GetLog(job_id, page.attempt + 1) if job.attempts > page.attempt else asked
+            elif page.end or not (page.data or follow):
+                return
+            if not page.data:
+                await asyncio.sleep(_LOG_POLL_S)
+
+    async def certificate(self, job_id: str, attempt: int | None = None) -> dict[str, Any]:
+        """By default the last attempt's."""
+        return await self._bus.ask(api.CERTIFICATE, GetCertificate(job_id, attempt))
+
+    async def log_key(self) -> str:
+        """The key that the yard says its certificate log has."""
+        return (await self._bus.ask(api.LOG_KEY, Nothing())).key
+
+    async def _hear(self, message: Msg) -> None:
+        for hints in self._waiters.get(message.subject.rpartition(".")[2], ()):
+            hints.put_nowait(message.data)
+
+    def _first_user(self) -> Path:
+        path = self._home.creds(check_name(self._org, "an org"))
+        if not path.exists():
+            hint = suggestion(self._org, [file.stem for file in self._home.orgs.glob("*.creds")])
+            raise PodyardError(
+                Code.NOT_FOUND,
+                f"There are no credentials for the org {self._org!r} at {path}.{hint} Set "
+                f"PODYARD_CREDS, or make the org with `podyard admin org add {self._org}`.",
+            )
+        return path
+
+
+async def _unsettled_hint(hints: asyncio.Queue[bytes]) -> Job | None:
+    """The feed's next word on a job. That it has settled is believed only from `get`."""
+    with suppress(TimeoutError, msgspec.DecodeError):
+        async with asyncio.timeout(_POLL_S):
+            job = _decode_job(await hints.get())
+        return None if job.settled else job
+    return None
