@@ -72,7 +72,9 @@ def _matmul(case: MatmulCase, threads: int, rounds: int) -> Row:
         return kernels.matmul(a, b, threads=threads)
 
     _check(case, ours(), a.astype(np.float64) @ b)
-    blas = next((pool for pool in threadpool_info() if pool["user_api"] == "blas"), {})
+    blas: dict[str, str] = next(
+        (pool for pool in threadpool_info() if pool["user_api"] == "blas"), {}
+    )
     peer = " ".join(filter(None, ["numpy", blas.get("internal_api"), blas.get("architecture")]))
     flops = 2 * case.m * case.n * case.k
     return _race("matmul", case, flops, ours, {peer: lambda: a @ b}, rounds)
@@ -88,7 +90,7 @@ def _conv2d(case: ConvCase, threads: int, rounds: int) -> Row:
 
     y = ours()
     padded = np.pad(x, [(0, 0), (case.pad_h,) * 2, (case.pad_w,) * 2, (0, 0)])
-    windows = sliding_window_view(padded, w.shape[:2], (1, 2))[:, :: stride[0], :: stride[1]]  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, w.shape[:2], (1, 2))[:, :: stride[0], :: stride[1]]
     exact = np.stack(
         [np.tensordot(one, w.astype(np.float64), ((3, 4, 2), (0, 1, 2))) for one in windows]
     )

@@ -41,7 +41,8 @@ class ConvCase:
 
     def __str__(self) -> str:
         stride = f" /{self.stride_h}" if self.stride_h > 1 else ""
-        return f"{self.n}x{self.h}x{self.w}x{self.c} * {self.filter_h}x{self.filter_w}x{self.k}{stride}"
+        images = f"{self.n}x{self.h}x{self.w}x{self.c}"
+        return f"{images} * {self.filter_h}x{self.filter_w}x{self.k}{stride}"
 
 
 MATMULS = [MatmulCase(size, size, size) for size in (256, 1024, 2048)]
@@ -60,7 +61,8 @@ def read_cases(path: Path, kind: type[_Case]) -> list[_Case]:
     lines = disk.read_text(path).split("\n")
     known = [field.name for field in fields(kind)]
     needed = [name for name in known if not hasattr(kind, name)]
-    for skipped, line in enumerate(lines):
+    for skipped in range(len(lines)):
+        line = lines[skipped]
         delimiter = max(",;\t|", key=line.count)
         header = [
             cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter), [])

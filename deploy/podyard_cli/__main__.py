@@ -1,0 +1,3 @@
+from podyard_cli.main import main
+
+main()

@@ -1,0 +1,144 @@
+"""`podyard verify` and `podyard key`."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+import podyard
+from podyard import disk
+from podyard.certificates import Verified, verify_certificate, verify_folder
+from podyard.errors import Code, PodyardError
+from podyard.home import Home
+from podyard.units import format_duration, format_size
+from podyard_cli import output
+from podyard_cli.options import Json, Org
+
+
+def verify(
+    target: Annotated[str, Parameter(name="ID_OR_PATH")],
+    /,
+    *,
+    trust: Path | None = None,
+    require_hardware: bool = False,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Check a job's certificate, a certificate file, or a pulled folder and all its files.
+
+    A path is checked offline, and needs no yard.
+
+    Example: `podyard verify results --trust yard.vkey`
+
+    Parameters
+    ----------
+    target
+        A job's id, a certificate file or a pulled folder. If a path of that name exists, it wins.
+    trust
+        A file with what `podyard key` prints. By default, the key that this home has pinned.
+    require_hardware
+        Fail if the devices were simulated.
+    """
+    trusted, path = _trusted_key(trust), Path(target)
+    if path.is_dir():
+        verified = verify_folder(path, trusted, require_hardware=require_hardware)
+    elif path.exists() or not re.fullmatch(r"[a-z]+-[0-9a-z]+", target):
+        verified = verify_certificate(
+            disk.read_text(path), trusted, require_hardware=require_hardware
+        )
+    else:
+        certificate = asyncio.run(_fetch(target, org))
+        verified = verify_certificate(certificate, trusted, require_hardware=require_hardware)
+        if verified.predicate.get("job") != target:
+            raise PodyardError(
+                Code.NOT_VERIFIED, f"The yard sent another job's certificate for {target}."
+            )
+    if json:
+        about = {
+            name: verified.predicate.get(name) for name in ("org", "job", "attempt", "outcome")
+        }
+        head = {"simulated": verified.simulated, "ok": True, **about}
+        output.print_json(head | msgspec.to_builtins(verified))
+    else:
+        show_verified(verified)
+
+
+async def key(
+    *,
+    pin: Annotated[bool, Parameter(help="Trust the yard's key in this home from now on.")] = False,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Print the public key of the yard's certificate log. Whoever has it can verify certificates.
+
+    Example: `podyard key > yard.vkey`
+    """
+    pinned = Home.locate().pinned_key
+    if pinned.exists() and not os.environ.get("PODYARD_URL"):
+        found = disk.read_text(pinned).strip()
+    else:
+        async with podyard.connect(org) as yard:
+            found = await yard.log_key()
+    if pin:
+        if pinned.exists() and disk.read_text(pinned).strip() != found:
+            raise PodyardError(
+                Code.NOT_VERIFIED,
+                f"This home has pinned another key. If that is expected, delete {pinned} first.",
+            )
+        disk.write_bytes(pinned, f"{found}\n".encode())
+    output.print_json({"key": found}) if json else output.show(found)
+
+
+def show_verified(verified: Verified) -> None:
+    if verified.simulated:
+        notice = "The devices were simulated on a CPU, and the root of trust is software."
+        output.show(output.text("SIMULATED", "bold yellow"), f"  {notice}")
+    files = "and so are its files" if verified.files_checked else "(no files were checked)"
+    output.show(output.text("VERIFIED", "bold green"), f"   The certificate is sound {files}.")
+    try:
+        output.show_fields(_described(verified))
+    except (KeyError, TypeError):  # Sound, but from a version that says other things.
+        output.tell("This version cannot summarise it; --json shows all that it says.")
+
+
+def _described(verified: Verified) -> dict[str, output.Cell]:
+    said = verified.predicate
+    price, reset, tax = said["price"], said["reset"], said["price"]["taxIncluded"]
+    gpu = said["gpu"] + (f" x {said['count']}" if said["count"] > 1 else "")
+    billed = format_duration(said["billedSeconds"])
+    return {
+        "job": f"{said['job']} of {said['org']}, attempt {said['attempt']}",
+        "outcome": f"{said['task']['kind']} {said['outcome']}. {said['reason'] or ''}".strip(" ."),
+        "ran on": f"{gpu} on {said['instanceType']} in {said['zone']}",
+        "reset": f"{'; '.join(reset['methods'])} ({format_size(reset['zeroedBytes'])})",
+        "charge": f"{price['currency']} {said['charge']} for {billed}"
+        + (f", {tax['name']} included" if tax else ""),
+        "files": ", ".join(verified.subjects),
+        "log": f"entry {verified.index + 1} of {verified.log_size} in {verified.origin}",
+        "earlier": ", ".join(
+            f"attempt {each.predicate['attempt']} ({each.predicate['outcome']})"
+            for each in verified.earlier
+        ),
+    }
+
+
+def _trusted_key(trust: Path | None) -> str:
+    path = trust or Home.locate().pinned_key
+    if trust is None and not path.exists():
+        raise PodyardError(
+            Code.NOT_VERIFIED,
+            "There is no key to trust. Get the output of `podyard key` from the yard's operator, "
+            "and pass it with --trust FILE.",
+        )
+    return disk.read_text(path)
+
+
+async def _fetch(job_id: str, org: str | None) -> bytes:
+    async with podyard.connect(org) as yard:
+        if (job := await yard.get(job_id)).ended:
+            await yard.wait(job)
+        return msgspec.json.encode(await yard.certificate(job_id))

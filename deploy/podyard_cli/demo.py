@@ -1,0 +1,127 @@
+"""`podyard demo`."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import podyard
+from podyard import disk
+from podyard.certificates import Verified, verify_folder
+from podyard.client import Client
+from podyard.errors import Code, PodyardError
+from podyard.home import Home
+from podyard.messages.facts import OUTPUTS, RESULT_NAME, State
+from podyard.messages.replies import Job
+from podyard.units import format_duration
+from podyard_cli import job_views, output
+from podyard_cli.certificates import show_verified
+from podyard_cli.money import show_balance
+from podyard_cli.options import Json
+from podyard_launcher import admin, processes
+from podyard_launcher import yard as launcher
+from podyard_launcher.log_reader import Line, LogReader
+
+
+def _seeded(seed: int, *shape: int) -> dict[str, Any]:
+    return {"shape": shape, "seed": seed}
+
+
+_PRODUCT = {"kind": "matmul", "a": _seeded(1, 1024, 1024), "b": _seeded(2, 1024, 1024)}
+_LAYER = {"kind": "conv2d", "x": _seeded(3, 8, 56, 56, 64), "w": _seeded(4, 3, 3, 64, 64)}
+_REQUESTS: list[dict[str, Any]] = [
+    {"gpu": "l4", "task": _PRODUCT},
+    {"gpu": "l4-fraction", "task": _LAYER | {"padding": 1}},
+    {"gpu": ["h100", "a100-80gb"], "task": _PRODUCT},
+    {"gpu": "trn2", "task": _LAYER | {"stride": 2}},
+    {"gpu": "any", "limit_s": 1, "task": {"kind": "sleep", "seconds": 60}},
+]
+
+
+async def demo(*, json: Json = False) -> None:
+    """Start a throwaway yard, run a few real jobs, show their charges, verify one, and stop.
+
+    Example: `podyard demo`
+    """
+    output.tell("Starting a throwaway yard. Its accelerators are simulated; the rest is real.")
+    async with launcher.throwaway(output.tell) as yard:
+        home, pulled = yard.home, yard.home.root / "pulled"
+        alive = [p for p in processes.running(home) if p.service != processes.SUPERVISOR]
+        output.tell("Up: " + ", ".join(f"{process.service} ({process.pid})" for process in alive))
+
+        creds = home.creds(admin.DEMO_ORG)
+        async with podyard.connect(url=yard.address.url, creds=creds) as client:
+            jobs = await _run_jobs(client)
+            await client.pull(jobs[0].id, pulled)
+            balance = await client.balance()
+        error = _error_against_numpy(pulled / OUTPUTS / RESULT_NAME)
+        verified = verify_folder(pulled, disk.read_text(home.pinned_key))
+        async with admin.operate(home) as operator:
+            audit = await operator.audit()
+        if not audit.ok:
+            raise PodyardError(Code.INTERNAL, f"The audit failed: {audit.problems[0]}.")
+
+        if json:
+            output.print_json(
+                {"jobs": jobs, "balance": balance, "verified": verified, "audit": audit}
+            )
+            return
+        _tell_the_story(home, jobs, error, verified)
+        _heading("The org's credit, and an audit of the whole journal")
+        show_balance(balance, json=False)
+        output.show(f"The audit of {audit.jobs} jobs is clean.")
+    output.tell("")
+    output.tell("The yard is down again. `podyard up` starts one that keeps its data.")
+
+
+async def _run_jobs(client: Client) -> list[Job]:
+    submitted = [await client.submit(request) for request in _REQUESTS]
+    with output.waiting(f"running {len(submitted)} jobs"):
+        jobs = await asyncio.gather(*map(client.wait, submitted))
+    for job in jobs:
+        if job.state != (State.TIMED_OUT if job.task == "sleep" else State.SUCCEEDED):
+            raise PodyardError(Code.INTERNAL, f"{job.id} ended as {job.state}. {job.reason}")
+    return jobs
+
+
+def _error_against_numpy(result: Path) -> float:
+    a, b = (np.random.default_rng(s).standard_normal((1024, 1024), np.float32) for s in (1, 2))
+    exact = a.astype(np.float64) @ b
+    error = float(np.abs(np.load(result) - exact).max() / np.abs(exact).max())
+    if not error < 1e-5:
+        raise PodyardError(Code.INTERNAL, f"The product is wrong by {error:.1e}.")
+    return error
+
+
+def _tell_the_story(home: Home, jobs: list[Job], error: float, verified: Verified) -> None:
+    _heading(f"{len(jobs)} jobs, published on NATS")
+    output.show_table(
+        ["JOB", "TASK", "GPU", "STARTED ON", "STATE", "BILLED>", f"{jobs[0].currency}>"],
+        [
+            (
+                *(job.id, job.task, job_views.devices(job), job.instance_type),
+                *(job_views.state(job), format_duration(job.billed_s or 0), job.charge),
+            )
+            for job in jobs
+        ],
+    )
+    _heading("The first one's way through the services")
+    lines = list(LogReader(home, jobs[0].id).new_lines())
+    output.show_table(["MS>", "SERVICE", "EVENT"], [_step(line, lines[0]) for line in lines])
+    output.show(f"Its 1024x1024 product is within {error:.0e} of numpy's in float64.")
+    _heading("Its certificate and files, checked offline")
+    show_verified(verified)
+
+
+def _step(line: Line, first: Line) -> tuple[str, str, str]:
+    return (
+        f"{(line['time'] - first['time']).total_seconds() * 1000:.1f}",
+        line["service"],
+        line["event"],
+    )
+
+
+def _heading(title: str) -> None:
+    output.show("")
+    output.show(output.text(title, "bold blue"))

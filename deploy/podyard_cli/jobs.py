@@ -1,0 +1,115 @@
+"""`podyard wait`, `logs`, `stop` and `pull`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import podyard
+from podyard.client import Client
+from podyard.errors import Code, PodyardError
+from podyard.messages.facts import CERTIFICATE_NAME, State
+from podyard.messages.replies import Job
+from podyard_cli import job_views, output
+from podyard_cli.options import Json, Labels, Org, pairs
+
+JobId = Annotated[str, Parameter(name="ID", help="A job's id.")]
+JobIds = Annotated[str, Parameter(name="ID", help="Jobs' ids.")]
+
+
+async def wait(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> int:
+    """Wait until jobs have ended, are charged and are certified. Exits 0 if all succeeded.
+
+    Example: `podyard wait --label run=nightly`
+    """
+    async with podyard.connect(org) as yard:
+        jobs = await _until_settled(yard, await _select(yard, ids, label))
+    job_views.report(jobs, json)
+    return int(any(job.state != State.SUCCEEDED for job in jobs))
+
+
+async def stop(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> None:
+    """Stop jobs, and wait until they have ended. Each pays for the time that it ran.
+
+    Example: `podyard stop job-7k2m9qx4ab`
+    """
+    async with podyard.connect(org) as yard:
+        chosen = await _select(yard, ids, label)
+        # The queued go first, or each would start as the one before it stopped.
+        in_turn = sorted(chosen, key=lambda job: job.state != State.QUEUED)
+        stopped = {job.id: await yard.stop(job.id) for job in in_turn if not job.ended}
+        jobs = await _until_settled(yard, [stopped.get(job.id, job) for job in chosen])
+    job_views.report(jobs, json)
+
+
+async def logs(
+    job_id: JobId,
+    /,
+    *,
+    follow: Annotated[bool, Parameter(alias="-f", help="Go on until the job ends.")] = False,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Print a job's log, byte for byte.
+
+    Example: `podyard logs -f job-7k2m9qx4ab`
+    """
+    whole = bytearray()
+    async with podyard.connect(org) as yard:
+        async for data in yard.logs(job_id, follow=follow):
+            if json:
+                whole += data
+            else:
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+    if json:
+        output.print_json({"id": job_id, "log": whole.decode(errors="backslashreplace")})
+
+
+async def pull(
+    job_id: JobId,
+    folder: Annotated[Path | None, Parameter(name="DIR", help="By default, the id.")] = None,
+    /,
+    *,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Fetch a job's outputs, log and certificate, whatever its outcome.
+
+    Example: `podyard pull job-7k2m9qx4ab results`
+    """
+    folder = folder or Path(job_id)
+    async with podyard.connect(org) as yard:
+        with output.bars() as progress:
+            paths = await yard.pull(job_id, folder, progress)
+    if json:
+        names = [path.relative_to(folder) for path in paths]
+        output.print_json({"id": job_id, "folder": folder, "files": names})
+    else:
+        for path in paths:
+            output.show(str(path))
+    if folder / CERTIFICATE_NAME not in paths:
+        output.tell(f"{job_id} never ran, so it has no outputs and no certificate.")
+
+
+async def _select(yard: Client, ids: tuple[str, ...], labels: list[str] | None) -> list[Job]:
+    if not (ids or labels):
+        raise PodyardError(Code.BAD_REQUEST, "Name the jobs, by their ids or with --label K=V.")
+    jobs = [await yard.get(job_id) for job_id in ids]
+    if labels:
+        labelled = [job async for job in yard.jobs(labels=pairs(labels)) if job.id not in ids]
+        jobs += reversed(labelled)
+    return jobs
+
+
+async def _until_settled(yard: Client, jobs: list[Job]) -> list[Job]:
+    if len(jobs) == 1:
+        with output.waiting(job_views.progress_line(jobs[0])) as say:
+            return [await yard.wait(jobs[0].id, lambda job: say(job_views.progress_line(job)))]
+    settled: list[Job] = []
+    with output.bars("items") as progress:
+        for job in jobs:
+            progress("ended", len(settled), len(jobs))
+            settled.append(job if job.settled else await yard.wait(job.id))
+    return settled

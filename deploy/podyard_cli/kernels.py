@@ -1,0 +1,157 @@
+"""`podyard matmul` and `podyard conv2d`."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import podyard
+from podyard import npy
+from podyard.client import Client
+from podyard.errors import Code, PodyardError
+from podyard.messages.decoding import convert
+from podyard.messages.facts import OUTPUTS, RESULT_NAME, State
+from podyard.messages.replies import Job
+from podyard.messages.requests import JobRequest
+from podyard.messages.tasks import Kernel
+from podyard_cli import job_views, output
+from podyard_cli.options import JobOptions, Json, Org
+
+Out = Annotated[
+    Path | None,
+    Parameter(name="--output", alias="-o", help="The .npy file to write the result to."),
+]
+
+_DEFAULTS = JobOptions()
+
+
+async def matmul(
+    a: Path,
+    b: Path,
+    /,
+    *,
+    out: Out = None,
+    job: JobOptions = _DEFAULTS,
+    org: Org = None,
+    json: Json = False,
+) -> int:
+    """Multiply two .npy arrays in float32.
+
+    Example: `podyard matmul a.npy b.npy -o c.npy --gpu l4`
+
+    Parameters
+    ----------
+    a
+        An M x K matrix, or a vector.
+    b
+        A K x N matrix, or a vector.
+    """
+    return await _compute({"kind": "matmul"}, {"a": a, "b": b}, out, job, org, json)
+
+
+async def conv2d(
+    x: Path,
+    w: Path,
+    /,
+    *,
+    out: Out = None,
+    stride: str = "1",
+    padding: str = "0",
+    layout: Literal["nhwc", "nchw"] = "nhwc",
+    job: JobOptions = _DEFAULTS,
+    org: Org = None,
+    json: Json = False,
+) -> int:
+    """Convolve .npy images with .npy filters in float32.
+
+    Example: `podyard conv2d x.npy w.npy -o y.npy --padding 1 --gpu l4`
+
+    Parameters
+    ----------
+    x
+        The images: batch, height, width, channels.
+    w
+        The filters: height, width, input channels, output channels.
+    stride
+        N, or HEIGHT,WIDTH.
+    padding
+        Zeros on each side: N, or HEIGHT,WIDTH.
+    layout
+        `nchw` takes and gives PyTorch's order: NCHW images and OIHW filters.
+    """
+    steps = {
+        "stride": _one_or_two(stride, "--stride"),
+        "padding": _one_or_two(padding, "--padding"),
+    }
+    task = {"kind": "conv2d", "layout": layout, **steps}
+    return await _compute(task, {"x": x, "w": w}, out, job, org, json)
+
+
+async def _compute(
+    task: dict[str, Any],
+    operands: dict[str, Path],
+    out: Path | None,
+    options: JobOptions,
+    org: str | None,
+    json: bool,
+) -> int:
+    # All that can be refused here is refused before a byte is sent, or a tick is spent.
+    shapes = {name: npy.shape_of(path) for name, path in operands.items()}
+    fields = options.fields()
+    stand_ins = {name: {"values": [0]} for name in operands}
+    trial = convert(fields | {"task": task | stand_ins}, JobRequest).task
+    assert isinstance(trial, Kernel)
+    trial.result_shape(shapes)
+    _check_destination(out, options.detach)
+
+    async with podyard.connect(org) as yard:
+        with output.bars() as progress:
+            files = {name: {"file": await yard.upload(p, progress)} for name, p in operands.items()}
+        job = await yard.submit(fields | {"task": task | files})
+        if not options.detach:
+            job = await _see_through(yard, job)
+        if out and job.state == State.SUCCEEDED:
+            with output.bars() as progress:
+                await yard.download(job.id, f"{OUTPUTS}/{RESULT_NAME}", out, progress)
+            output.tell(f"wrote {out}")
+        elif options.detach:
+            output.tell(f"`podyard wait {job.id}`, then `podyard pull {job.id}`, gets the result.")
+    output.print_json(job) if json else job_views.show_job(job)
+    return int(not options.detach and job.state != State.SUCCEEDED)
+
+
+async def _see_through(yard: Client, job: Job) -> Job:
+    """Wait for a job and repeat its log. Ctrl-C stops the job, not only the wait."""
+    try:
+        with output.waiting(job_views.progress_line(job)) as say:
+            job = await yard.wait(job, lambda news: say(job_views.progress_line(news)))
+    except asyncio.CancelledError:
+        output.tell(f"stopping {job.id}")
+        await yard.stop(job.id)
+        raise
+    log = b"".join([data async for data in yard.logs(job.id)])
+    for line in log.decode(errors="replace").splitlines():
+        output.tell(line)
+    return job
+
+
+def _check_destination(out: Path | None, detach: bool) -> None:
+    if out is None:
+        if not detach:
+            raise PodyardError(Code.BAD_REQUEST, "Say where the result goes, with -o FILE.npy.")
+        return
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if out.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise PodyardError(
+            Code.BAD_FILE, f"Cannot write the result to {out}. Name a writable file."
+        )
+
+
+def _one_or_two(given: str, flag: str) -> int | list[int]:
+    if not re.fullmatch(r"[0-9]+( ?[,x] ?[0-9]+)?", given.strip()):
+        raise PodyardError(Code.BAD_REQUEST, f"{flag} is N or HEIGHT,WIDTH, not {given!r}.")
+    numbers = [int(number) for number in re.findall(r"[0-9]+", given)]
+    return numbers if len(numbers) == 2 else numbers[0]

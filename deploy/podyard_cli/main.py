@@ -1,0 +1,89 @@
+"""The table of commands, each loaded only when called, and what becomes of their errors."""
+
+import asyncio
+import inspect
+import os
+import sys
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from podyard import __version__
+from podyard.errors import BAD_INPUT, Code, PodyardError
+from podyard_cli import output
+
+_COMMANDS = {
+    "Running a yard": [
+        ("demo", "demo:demo", "Watch real jobs go through a throwaway yard."),
+        ("up", "yard:up", "Start the bus and every service."),
+        ("down", "yard:down", "Stop them. Running jobs run again at the next start."),
+        ("serve", "yard:serve", "Run one process, as the Procfile does."),
+        ("admin", "admin:app", "Orgs, credit, hosts, processes, logs and the audit."),
+    ],
+    "Jobs": [
+        ("matmul", "kernels:matmul", "Multiply two .npy arrays."),
+        ("conv2d", "kernels:conv2d", "Convolve .npy images with .npy filters."),
+        ("submit", "submit:submit", "Publish job requests from a JSON file."),
+        ("status", "status:status", "Show a job, the org's jobs, or the pools."),
+        ("wait", "jobs:wait", "Wait until jobs have ended, are charged and are certified."),
+        ("logs", "jobs:logs", "Print a job's log."),
+        ("stop", "jobs:stop", "Stop jobs."),
+        ("pull", "jobs:pull", "Fetch a job's outputs, log and certificate."),
+    ],
+    "Money and certificates": [
+        ("balance", "money:balance", "Show the org's credit."),
+        ("verify", "certificates:verify", "Check a job, a certificate or a pulled folder."),
+        ("key", "certificates:key", "Print the key that certificates are checked against."),
+    ],
+    "Measuring": [
+        ("loadtest", "loadtest:loadtest", "Measure a throwaway yard under load."),
+        ("bench", "bench:app", "Measure Podyard beside its peers."),
+    ],
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="podyard",
+        help="An accelerator cloud that you run yourself, on simulated GPUs and TPUs.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+    )
+    for order, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=order)
+        for place, (name, target, summary) in enumerate(commands):
+            app.command(
+                f"podyard_cli.{target}", name=name, help=summary, group=group, sort_key=place
+            )
+    return app
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except PodyardError as error:
+        status = 2 if error.code in BAD_INPUT else 1
+        if "--json" in arguments:
+            output.print_json(error.document())
+        output.complain(error.message)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # As in `podyard status | head`. Python would try to flush once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        command, bound, _ = build_app().parse_args(
+            arguments, print_error=False, exit_on_error=False
+        )
+    except CycloptsError as error:
+        error.verbose = False
+        words = " ".join(["podyard", *(error.command_chain or ())])
+        raise PodyardError(Code.BAD_REQUEST, f"{error} See `{words} --help`.") from None
+    result = command(*bound.args, **bound.kwargs)
+    return (asyncio.run(result) if inspect.iscoroutine(result) else result) or 0

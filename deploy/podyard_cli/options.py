@@ -1,0 +1,77 @@
+"""The options that commands share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter, validators
+
+from podyard.errors import Code, PodyardError
+from podyard.units import MIB, parse_duration, parse_size
+
+Json = Annotated[
+    bool, Parameter(name="--json", help="Print one JSON document.", show_default=False)
+]
+Org = Annotated[
+    str | None, Parameter(name="--org", help="The org to act as: PODYARD_ORG, or else `demo`.")
+]
+Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+Labels = Annotated[
+    list[str] | None, Parameter(name="--label", help="Only jobs with this K=V. May be repeated.")
+]
+
+
+@Parameter(name="*", group="Job options")
+@dataclass(frozen=True, kw_only=True)
+class JobOptions:
+    gpu: list[str] | None = None
+    """Such as `l4`, `h100:8`, `l4-fraction` or `any`. Repeat it, or use commas, for fallbacks."""
+    limit: str | None = None
+    """The longest that it may run: `90s`, `2h`, or minutes. An hour, or what the credit covers."""
+    zone: str | None = None
+    """Only in this zone."""
+    cpu: float | None = None
+    """Cores. By default in proportion to its devices."""
+    memory: str | None = None
+    """Host memory: `8GiB`, or MiB. By default in proportion to its devices."""
+    within: Literal["sub-block", "block"] | None = None
+    """Keep all of its hosts within one of these."""
+    booking: str | None = None
+    """Run inside this booking."""
+    group: str | None = None
+    """Run on this instance group."""
+    priority: int | None = None
+    """Among the org's own jobs; higher goes first."""
+    name: str | None = None
+    """A name to show beside its id."""
+    label: list[str] | None = None
+    """K=V, to find it by. May be repeated."""
+    key: str | None = None
+    """The same key and request give the same job, however often they are sent."""
+    detach: Annotated[bool, Parameter(show_default=False)] = False
+    """Print the job and return, without waiting for it."""
+
+    def fields(self) -> dict[str, Any]:
+        """These as the fields of a job request."""
+        if not (self.gpu or self.booking or self.group):
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                "Choose a GPU, as in --gpu l4. `podyard status --pools` lists them.",
+            )
+        same = ("gpu", "zone", "cpu", "within", "booking", "group", "priority", "name", "key")
+        fields = {name: getattr(self, name) for name in same} | {"labels": pairs(self.label)}
+        if self.limit is not None:
+            fields["limit_s"] = parse_duration(self.limit, bare="m")
+        if self.memory is not None:
+            fields["memory_mib"] = -(-parse_size(self.memory, bare="m") // MIB)
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def pairs(texts: Iterable[str] | None) -> dict[str, str]:
+    """`K=V` arguments."""
+    parsed = {}
+    for item in texts or ():
+        name, equals, parsed[name] = item.partition("=")
+        if not (name and equals):
+            raise PodyardError(Code.BAD_REQUEST, f"{item!r} is not of the form NAME=VALUE.")
+    return parsed

@@ -1,0 +1,141 @@
+"""What commands print. Results go to stdout and all else to stderr; users' text stays text."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+Cell = str | int | Text | None
+
+_UNWRAPPED = 10_000
+
+
+@cache
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:  # A pipe has no width, and a script wants one row a line.
+        console.width = _UNWRAPPED
+    return console
+
+
+def text(value: Cell, style: str = "") -> Text:
+    """Anything as plain text, with control characters spelled out and not obeyed."""
+    if isinstance(value, Text):
+        return value
+    raw = "-" if value is None else str(value)
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in raw), style)
+
+
+def print_json(document: object) -> None:
+    def plain(value: object) -> str:
+        return str(value).encode(errors="backslashreplace").decode()
+
+    try:
+        encoded = msgspec.json.encode(document, enc_hook=plain)
+    except UnicodeEncodeError:  # An error may quote a file name that is not valid text.
+        import json
+
+        encoded = json.dumps(document, default=plain).encode()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(encoded) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def show(*parts: Cell) -> None:
+    _console().print(Text.assemble(*map(text, parts)), soft_wrap=True)
+
+
+def tell(message: Cell) -> None:
+    _console(stderr=True).print(text(message), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    tell(Text.assemble(("error: ", "bold red"), text(message)))
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """A header ends in `>` over a column of numbers, and in `*` over prose that may wrap."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(
+            header.rstrip(">*"),
+            justify="right" if header.endswith(">") else "left",
+            no_wrap=not header.endswith("*"),
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*map(text, row))
+    _print_trimmed(table)
+
+
+def show_fields(fields: dict[str, Cell]) -> None:
+    """Names and values in two columns. Those without a value are left out."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in fields.items():
+        if value not in (None, ""):
+            table.add_row(name, text(value))
+    _print_trimmed(table)
+
+
+def _print_trimmed(table: Table) -> None:
+    with _console().capture() as captured:
+        _console().print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+@contextmanager
+def waiting(message: str) -> Iterator[Callable[[str], None]]:
+    """A spinner whose words the yielded function sets. Off a terminal, a line a change."""
+    if _console(stderr=True).is_terminal:
+        with _progress("spinner") as progress:
+            task = progress.add_task(text(message).plain)
+            yield lambda news: progress.update(task, description=text(news).plain)
+        return
+    last = message
+
+    def say_once(news: str) -> None:
+        nonlocal last
+        if news != last:
+            tell(last := news)
+
+    yield say_once
+
+
+@contextmanager
+def bars(unit: str = "bytes") -> Iterator[Callable[[str, int, int], None]]:
+    """A progress bar for each name that the yielded function is given, on a terminal."""
+    if not _console(stderr=True).is_terminal:
+        yield lambda *_: None
+        return
+    with _progress(unit) as progress:
+        task_for = cache(lambda name: progress.add_task(text(name).plain))
+        yield lambda name, done, total: progress.update(task_for(name), completed=done, total=total)
+
+
+def _progress(kind: str) -> "Progress":
+    from rich import progress as p
+
+    label = p.TextColumn("{task.description}", markup=False)
+    columns = {
+        "spinner": (p.SpinnerColumn(), label, p.TimeElapsedColumn()),
+        "bytes": (
+            label,
+            p.BarColumn(),
+            p.DownloadColumn(binary_units=True),
+            p.TransferSpeedColumn(),
+        ),
+        "items": (label, p.BarColumn(), p.MofNCompleteColumn(), p.TimeRemainingColumn()),
+    }
+    console = _console(stderr=True)
+    return p.Progress(*columns[kind], console=console, transient=True, redirect_stdout=False)

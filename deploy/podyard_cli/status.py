@@ -1,0 +1,77 @@
+"""`podyard status`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import podyard
+from podyard.errors import Code, PodyardError
+from podyard.messages.replies import Job, Pool
+from podyard_cli import job_views, output
+from podyard_cli.options import Json, Labels, Org, pairs
+
+_SHOWN = 50
+
+
+async def status(
+    job_id: Annotated[str | None, Parameter(name="ID")] = None,
+    /,
+    *,
+    state: str | None = None,
+    label: Labels = None,
+    pools: bool = False,
+    last: int | None = None,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Show a job, the org's jobs, or the pools.
+
+    Example: `podyard status --state running`
+
+    Parameters
+    ----------
+    job_id
+        A job. Without one, the org's jobs are listed, newest first.
+    state
+        Only jobs in this state, such as `queued` or `succeeded`.
+    pools
+        List what can be asked for, with prices and free counts.
+    last
+        Only this many jobs. A table has 50 by default, and JSON has all.
+    """
+    if sum(map(bool, (job_id, pools, state or label))) > 1:
+        raise PodyardError(Code.BAD_REQUEST, "Give one of an ID, --pools, or --state and --label.")
+    async with podyard.connect(org) as yard:
+        if job_id:
+            job = await yard.get(job_id)
+            output.print_json(job) if json else job_views.show_job(job)
+        elif pools:
+            found = await yard.pools()
+            output.print_json(found) if json else _show_pools(found)
+        else:
+            most, more = last or (None if json else _SHOWN), False
+            jobs: list[Job] = []
+            async for job in yard.jobs(state and state.strip().lower(), pairs(label)):
+                if more := len(jobs) == most:
+                    break
+                jobs.append(job)
+            output.print_json(jobs) if json else _show_list(jobs, more, bool(state or label))
+
+
+def _show_list(jobs: list[Job], more: bool, filtered: bool) -> None:
+    if jobs:
+        job_views.show_jobs(jobs)
+    elif filtered:
+        output.tell("No job matches.")
+    else:
+        output.tell("No jobs yet. Try `podyard matmul A.npy B.npy -o C.npy --gpu l4`.")
+    if more:
+        output.tell(f"These are the newest {len(jobs)}. --last N shows more.")
+
+
+def _show_pools(pools: list[Pool]) -> None:
+    currency = pools[0].currency if pools else ""
+    output.show_table(
+        ["GPU", "FREE>", "TOTAL>", f"{currency}/HOUR>", "BILLED BY", "ZONES*"],
+        [(p.gpu, p.free, p.total, p.hourly[:-4], p.billed_by, ", ".join(p.zones)) for p in pools],
+    )

@@ -1,0 +1,1 @@
+"""How a yard is set up, started, supervised and stopped."""

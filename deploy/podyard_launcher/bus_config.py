@@ -1,0 +1,65 @@
+"""Where a yard listens, and the NATS server's configuration."""
+
+import errno
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from podyard import disk
+from podyard.bus.accounts import Authority
+from podyard.bus.replica import ENTRY_BUDGET
+from podyard.errors import Code, PodyardError
+from podyard.home import Address, Home
+
+LOOPBACK = "127.0.0.1"
+PORT, HTTP_PORT = 4222, 8420
+
+
+def choose_address(port: int, http_port: int) -> Address:
+    """Check that both ports are free, and pick one for each that is 0."""
+    with ExitStack() as held:
+        bus, web = _bind(held, port, "--port"), _bind(held, http_port, "--http-port")
+    return Address(f"nats://{LOOPBACK}:{bus}", f"http://{LOOPBACK}:{web}")
+
+
+def publish_address(home: Home, address: Address) -> None:
+    disk.write_bytes(home.address_file, msgspec.json.encode(address))
+
+
+def write_config(home: Home, address: Address) -> Path:
+    authority = Authority.load(home)
+    config = {
+        "listen": address.url.removeprefix("nats://"),
+        "max_payload": 8 * ENTRY_BUDGET,
+        "log_file": str(home.logs / "bus.log"),
+        "logfile_size_limit": 32 * 2**20,
+        "logfile_max_num": 5,
+        "logtime_utc": True,
+        # By default the server acknowledges a write up to two minutes before it is on disk.
+        "jetstream": {"store_dir": str(home.bus), "sync_interval": "always"},
+        "operator": authority.operator_jwt(),
+        "system_account": authority.system.public,
+        "resolver": {"type": "full", "dir": str(home.bus / "accounts"), "interval": "2s"},
+        "resolver_preload": {
+            authority.system.public: authority.system_jwt(),
+            authority.yard.public: authority.yard_jwt(),
+        },
+    }
+    path = home.bus / "nats.conf"
+    disk.write_bytes(path, msgspec.json.format(msgspec.json.encode(config)))
+    return path
+
+
+def _bind(held: ExitStack, port: int, flag: str) -> int:
+    if not 0 <= port < 2**16:
+        raise PodyardError(Code.BAD_REQUEST, f"{flag} must be from 0 to 65535, not {port}.")
+    try:
+        return int(held.enter_context(socket.create_server((LOOPBACK, port))).getsockname()[1])
+    except OSError as error:
+        why = "is in use" if error.errno == errno.EADDRINUSE else "is not open to this user"
+        raise PodyardError(
+            Code.PORT_IN_USE,
+            f"Port {port} {why}. Choose another with {flag}, or {flag} 0 for any free one.",
+        ) from None

@@ -1,0 +1,68 @@
+"""Unpacking a Debian package without root, through the machine's own apt mirror."""
+
+import platform
+import subprocess
+from pathlib import Path
+
+from podyard.errors import Code, PodyardError
+
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def is_debian() -> bool:
+    try:
+        return platform.freedesktop_os_release()["ID"] == "debian"
+    except OSError:
+        return False
+
+
+def unpack(package: str, suite: str, folder: Path) -> Path:
+    """Fetch a package into the empty `folder`, and return the root of its files.
+
+    apt checks it against Debian's keys. It works on lists of its own, not the system's.
+    """
+    for part in ("lists/partial", "cache/archives/partial", "parts"):
+        (folder / part).mkdir(parents=True)
+    (folder / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {_mirror()} {suite} main\n")
+    (folder / "apt.conf").write_text(
+        f'Dir::State::Lists "{folder}/lists"; Dir::Cache "{folder}/cache";\n'
+        f'Dir::Etc::SourceList "{folder}/sources.list"; Dir::Etc::SourceParts "{folder}/parts";\n'
+        'APT::Default-Release ""; Acquire::Languages "none"; APT::Update::Error-Mode "any";\n'
+        "#clear APT::Update::Pre-Invoke;\n"
+        "#clear APT::Update::Post-Invoke;\n"
+        "#clear APT::Update::Post-Invoke-Success;\n"
+    )
+    _run("apt-get", "-c", "apt.conf", "update", folder=folder)
+    _run("apt-get", "-c", "apt.conf", "download", f"{package}/{suite}", folder=folder)
+    _run("dpkg-deb", "-x", next(folder.glob("*.deb")).name, "root", folder=folder)
+    return folder / "root"
+
+
+def _mirror() -> str:
+    """Where this machine gets its own release from, in either form of apt's settings."""
+    own = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    fields = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
+    for line in _run(
+        "apt-get", "indextargets", "--no-release-info", "--format", fields
+    ).splitlines():
+        match line.split():
+            case [uri, release, "main"] if release in (
+                own,
+                "oldstable",
+                "stable",
+                "testing",
+                "sid",
+            ):
+                return uri
+    raise PodyardError(Code.CANNOT_START, "apt's settings name no Debian mirror.")
+
+
+def _run(*command: str, folder: Path | None = None) -> str:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise PodyardError(Code.CANNOT_START, f"{command[0]} failed: {error}.") from None
+    if done.returncode:
+        last_words = done.stderr.strip().rpartition("\n")[2]
+        raise PodyardError(Code.CANNOT_START, f"{command[0]} failed: {last_words}")
+    return done.stdout

@@ -1,0 +1,88 @@
+"""One of a yard's processes, as the supervisor or a Procfile runs it."""
+
+import os
+import sys
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import anyio
+import structlog
+
+from podyard import logs
+from podyard.errors import Code, PodyardError, either
+from podyard.home import Home
+from podyard_launcher import bus_config, founding, nats_server, processes
+from podyard_launcher.founding import Settings
+
+log = structlog.get_logger()
+
+
+def serve_alone(home: Home, service: str, name: str | None, ports: tuple[int, int]) -> None:
+    """With no `podyard up` to do it first, each process readies the home for itself."""
+    fleet = os.environ.get("PODYARD_FLEET")
+    workers = founding.prepare(home, Path(fleet) if fleet else None).worker_names
+    if service == "worker" and (name := name or workers[0]) not in workers:
+        raise PodyardError(
+            Code.NOT_FOUND, f"This yard's workers are {either(workers)}, not {name!r}."
+        )
+    if service == "bus":
+        bus_config.publish_address(home, bus_config.choose_address(*ports))
+    serve(home, service, name if service == "worker" and name else service)
+
+
+def serve(home: Home, service: str, name: str) -> None:
+    if service == "bus":
+        _become_the_bus(home)
+    others = {process.name for process in processes.running(home)}
+    # A standby beside its leader has a log of its own.
+    label = next(n for copy in count(1) if (n := name + f"+{copy}" * (copy > 1)) not in others)
+    processes.register(home, service, label)
+    logs.configure(home.logs / f"{label}.jsonl", service)
+    try:
+        anyio.run(_run, home, service, name, backend_options={"use_uvloop": True})
+    except Exception as error:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, PodyardError):
+            log.error("halted", cause=error.message)
+            raise error from None
+        log.error("crashed", exc_info=error)
+        sys.exit(1)
+
+
+async def _run(home: Home, service: str, name: str) -> None:
+    run = import_module(f"podyard_{service}.service").serve
+    if service == "worker":
+        await run(home, name)
+    elif service == "capacity":
+        from podyard_capacity.core import Declaration
+
+        await run(
+            home, Declaration(founding.current_fleet(home), Settings.load(home).enrolments(home))
+        )
+    elif service == "billing":
+        from podyard_launcher.admin import found_demo_org
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(found_demo_org, home)
+            await run(home)
+            tasks.cancel_scope.cancel()
+    else:
+        await run(home)
+
+
+def _become_the_bus(home: Home) -> NoReturn:
+    program = nats_server.locate(lambda news: print(news, file=sys.stderr))
+    config = bus_config.write_config(home, home.address())
+    processes.register(home, "bus", "bus")
+    os.execv(program, [str(program), "--config", str(config)])
+
+
+if __name__ == "__main__":
+    processes.end_with_parent()
+    try:
+        serve(Home.locate(), *sys.argv[1:3])
+    except PodyardError as refusal:
+        sys.exit(refusal.message)
