@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all lint install constraints clean
+.PHONY: demo test test-heavy test-all lint install constraints clean
 
 demo: $(READY)
 	@$(BIN)/podyard demo
@@ -11,8 +11,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -m "not heavy"
 
-test-all: $(READY)
-	$(BIN)/pytest
+test-heavy: $(READY)
+	$(BIN)/pytest -m heavy
+
+test-all: test test-heavy
 
 lint: $(READY)
 	$(BIN)/ruff check .

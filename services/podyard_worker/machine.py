@@ -1,13 +1,14 @@
 """The real machine beneath the simulated hosts: a worker takes no more at once than it can bear."""
 
 import asyncio
-import os
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from podyard.kernels._threads import available_cores
 
 
 def real_memory_bytes() -> int:
@@ -22,8 +23,7 @@ def real_memory_bytes() -> int:
 class RealMachine:
     def __init__(self, memory_bytes: int, cores: int | None = None) -> None:
         self.memory_bytes = self._free_bytes = memory_bytes
-        affinity = getattr(os, "sched_getaffinity", None)
-        self._free_cores = cores or (len(affinity(0)) if affinity else os.cpu_count() or 1)
+        self._free_cores = cores or available_cores()
         self._line: deque[asyncio.Event] = deque()
 
     @asynccontextmanager

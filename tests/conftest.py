@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from real_yard import RealYard
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def yard(tmp_path_factory):
+    """One running yard with the built-in fleet, for every test that leaves it as it was."""
+    shared = RealYard(tmp_path_factory.mktemp("yard"))
+    try:
+        yield shared.up()
+        shared.assert_audit_is_clean()
+    finally:
+        shared.close()
+
+
+@pytest.fixture
+def own_yard(tmp_path):
+    """A home with nothing started, for a test that needs its own fleet or breaks things."""
+    own = RealYard(tmp_path)
+    yield own
+    own.close()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Others' traces and vectors, which lie beside the checkout and are not part of it."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data is not beside this checkout")
+    return folder

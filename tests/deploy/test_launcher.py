@@ -1,0 +1,76 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from podyard_launcher.admin import demo_org_is_founded
+from real_yard import PODYARD, SMALL_FLEET, matmul, sleep, until, until_state
+
+ROOT = Path(__file__).parents[2]
+
+
+async def test_everything_is_still_there_after_down_and_up(own_yard):
+    async with own_yard.up().client() as client:
+        done = await client.wait(await client.submit(matmul(64)))
+        running = await until_state(client, await client.submit(sleep(600)), "running")
+    own_yard.cli("down")
+    assert own_yard.pids() == {}
+    assert own_yard.refusal("status", status=1)[0] == "not_running"
+
+    async with own_yard.up("--workers", 2).client() as client:
+        assert await client.get(done.id) == done
+        assert (await until_state(client, running, "running")).attempts == 2
+        assert (await client.balance()).balance_ticks == 1000 * 360_000 - done.charge_ticks
+        await client.wait(await client.stop(running.id))
+    for job in (done, running):
+        own_yard.cli("pull", job.id, job.id)
+        verified = own_yard.json("verify", job.id)
+    assert verified["earlier"][0]["predicate"]["charge"] == "0.000000"
+    own_yard.assert_audit_is_clean()
+
+
+async def test_a_process_that_dies_is_restarted_and_ctrl_c_leaves_nothing(own_yard):
+    up = own_yard.spawn(PODYARD, "up", stderr=subprocess.PIPE, text=True)
+    assert any("The yard is up" in line for line in up.stderr)
+    os.set_blocking(up.stderr.fileno(), False)
+    async with own_yard.client() as client:
+        for name in ("scheduler", "local-1", "bus"):
+            os.kill(own_yard.pids()[name], signal.SIGKILL)
+            assert (await client.wait(await client.submit(sleep()))).state == "succeeded"
+    family = psutil.Process(up.pid).children(recursive=True)
+    assert len(family) >= 8
+    up.send_signal(signal.SIGINT)
+    assert up.wait() == 0
+    assert [process for process in family if process.is_running()] == []
+
+
+async def test_honcho_starts_a_working_yard(own_yard):
+    own_yard.env["PATH"] = f"{Path(PODYARD).parent}:{os.environ['PATH']}"
+    honcho = own_yard.spawn(sys.executable, "-m", "honcho", "start", cwd=ROOT)
+    until(lambda: demo_org_is_founded(own_yard.home))
+    async with own_yard.client() as client:
+        assert (await client.wait(await client.submit(matmul()))).certified
+    honcho.send_signal(signal.SIGINT)
+    honcho.wait()
+    until(lambda: not own_yard.pids())
+
+
+def test_a_start_that_cannot_work_says_why_and_leaves_nothing(own_yard):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for flag in ("--port", "--http-port"):
+            code, message = own_yard.refusal("up", flag, port, status=1)
+            assert (code, str(port) in message) == ("port_in_use", True)
+    (own_yard.folder / "bad.toml").write_text(SMALL_FLEET.replace("g6.xlarge", "g7"))
+    assert "bad.toml" in own_yard.refusal("up", "--fleet", "bad.toml")[1]
+    assert own_yard.pids() == {}
+
+
+def test_the_load_test_completes_every_job(own_yard):
+    report = json.loads(own_yard.cli("loadtest", "--jobs", 300, "--orgs", 2, "--json").stdout)
+    assert (report["completed"], report["audit_ok"]) == (300, True)

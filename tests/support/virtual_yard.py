@@ -1,0 +1,153 @@
+"""The production cores on a virtual clock, with a worker that only sleeps. Nothing does I/O."""
+
+import random
+import sqlite3
+from collections import deque
+from collections.abc import Generator
+
+import msgspec
+
+from podyard.audit import Audit
+from podyard.certificates.measurement import Description, measurement
+from podyard.certificates.signing import EVIDENCE_TYPE, Signer
+from podyard.hardware.fleet_file import builtin_fleet, parse_fleet
+from podyard.messages import api
+from podyard.messages import events as ev
+from podyard.messages.api import OPERATOR, Caller
+from podyard.messages.decoding import convert
+from podyard.messages.facts import Enrolment, Evidence, HostEvidence, Outcome, Report, Reset
+from podyard.money import parse_cents
+from podyard_attestation.core import Attestation
+from podyard_billing.core import Billing
+from podyard_capacity.core import Capacity, Declaration
+from podyard_scheduler.core import Scheduler
+from podyard_worker.core import WorkerCore
+
+WORKER, SOFTWARE = "local-1", "sha256:worker"
+START = 1_800_000_000.0
+
+
+class SleepingWorker(WorkerCore):
+    signer = Signer(b"w" * 32)
+
+    def evidence(self, job, attempt):
+        hosts = tuple(
+            HostEvidence(
+                instance.host,
+                measurement(SOFTWARE, Description.promised(attempt.grant, instance)),
+                Reset("virtual", 0, 0),
+            )
+            for instance in attempt.grant.instances
+        )
+        said = Evidence(job.id, attempt.number, attempt.nonce, hosts)
+        return self.signer.sign(EVIDENCE_TYPE, msgspec.json.encode(said))
+
+    def decide(self, now):
+        for job, attempt in self._open():
+            ref = job.ref(attempt)
+            if job.stop_reason:
+                run_s = attempt.started_at and now - attempt.started_at
+                report = Report(Outcome.STOPPED, now, run_s, job.stop_reason)
+                yield ev.AttemptEnded(*ref, WORKER, report)
+            elif attempt.started_at:
+                run_s, outcome = _fate(job, attempt.grant)
+                if now >= attempt.started_at + run_s:
+                    yield ev.AttemptEnded(*ref, WORKER, Report(outcome, now, run_s))
+            elif attempt.nonce and not attempt.evidence:
+                yield ev.InstancesReset(*ref, WORKER, self.evidence(job, attempt))
+            elif attempt.admitted and attempt.held:
+                yield ev.AttemptStarted(*ref)
+
+    def next_deadline(self):
+        running = [(job, attempt) for job, attempt in self._open() if attempt.started_at]
+        return min((a.started_at + _fate(job, a.grant)[0] for job, a in running), default=None)
+
+    def _open(self):
+        attempts = [(job, a) for job in self.state.jobs.live.values() for a in job.attempts]
+        return [(job, a) for job, a in attempts if not (a.closed or a.report)]
+
+
+def _fate(job, grant):
+    seconds = job.submitted.request.task.seconds
+    if seconds <= grant.limit_s:
+        return seconds, Outcome.SUCCEEDED
+    return grant.limit_s, Outcome.OUT_OF_CREDIT if grant.cut_short else Outcome.TIMED_OUT
+
+
+def _core(kind, *arguments, **more):
+    return kind(kind.state_type(), sqlite3.connect(":memory:"), *arguments, **more)
+
+
+class VirtualYard:
+    """Every event is audited as it is written."""
+
+    def __init__(self, fleet=None, credit="1000", worker=SleepingWorker):
+        self.now, self.events, self.audit = START, [], Audit()
+        entropy = random.Random(0).randbytes
+        enrolled = {WORKER: Enrolment(worker.signer.public_key, SOFTWARE)}
+        declared = parse_fleet(fleet, "fleet.toml") if fleet else builtin_fleet()
+        keys = {"log_signer": Signer(b"l" * 32), "own_signer": Signer(b"a" * 32)}
+        self.cores = [
+            _core(Capacity, Declaration(declared, enrolled)),
+            _core(Scheduler, entropy=entropy),
+            _core(Billing),
+            _core(Attestation, entropy=entropy, **keys),
+            _core(worker),
+        ]
+        self._settle()
+        self.write(ev.WorkerJoined(WORKER, "first", 2**34))
+        self.add_org("demo", credit)
+
+    def write(self, event):
+        self.events.append(event)
+        self.audit.apply(len(self.events), event)
+        assert self.audit.problems == []
+        for core in self.cores:
+            core.apply(event, self.now)
+
+    def ask(self, endpoint, org="demo", **request):
+        (handler,) = (c.handlers()[endpoint] for c in self.cores if endpoint in c.handlers())
+        caller = Caller(org, "admin", "admin") if endpoint.role else OPERATOR
+        if "org" in endpoint.request.__struct_fields__:
+            request["org"] = org
+        reply = handler(caller, convert(request, endpoint.request), self.now)
+        if isinstance(reply, Generator):
+            try:
+                while True:
+                    self.write(next(reply))
+            except StopIteration as finished:
+                reply = finished.value
+        self._settle()
+        return reply
+
+    def add_org(self, org, credit="1000"):
+        self.ask(api.ADD_ORG, org, user="admin", role="admin", public_key=org)
+        self.ask(api.ADD_CREDIT, org, cents=parse_cents(credit), key="first")
+
+    def submit(self, seconds, gpu="l4", org="demo", **fields):
+        task = {"kind": "sleep", "seconds": seconds}
+        return self.ask(api.SUBMIT, org, gpu=gpu, task=task, **fields).id
+
+    def job(self, job_id, org="demo"):
+        return self.ask(api.GET, org, id=job_id)
+
+    def run(self, seconds, gpu="l4", **fields):
+        """A job, once it has ended."""
+        job_id = self.submit(seconds, gpu, **fields)
+        self.advance(seconds)
+        return self.job(job_id)
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            deadlines = (core.next_deadline() for core in self.cores)
+            self.now = min([end, *(due for due in deadlines if due and due > self.now)])
+            self._settle()
+
+    def _settle(self):
+        while True:
+            before = len(self.events)
+            for core in self.cores:
+                deque(map(self.write, core.decide(self.now)), maxlen=0)
+            if len(self.events) == before:
+                return
