@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+HEAVY := .venv/.heavy
 
 .PHONY: demo test test-heavy test-all lint install constraints clean
 
@@ -11,7 +12,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -m "not heavy"
 
-test-heavy: $(READY)
+test-heavy: $(HEAVY)
 	$(BIN)/pytest -m heavy
 
 test-all: test test-heavy
@@ -31,8 +32,12 @@ $(READY): pyproject.toml constraints.txt
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	@touch $@
 
+$(HEAVY): $(READY)
+	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev,heavy]"
+	@touch $@
+
 # Pins what is installed now. Run it after changing a dependency.
-constraints:
+constraints: $(HEAVY)
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 clean:
