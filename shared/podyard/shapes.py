@@ -39,8 +39,10 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
     return a[:-1] + b[1:]
 
 
-def conv2d_shape(x: Shape, w: Shape, stride: Pair, padding: Pair) -> Shape:
-    """The NHWC shape that an NHWC input and HWIO weights give."""
+def conv2d_shape(
+    x: Shape, w: Shape, stride: Pair, padding: Pair, dilation: Pair = 1, groups: int = 1
+) -> Shape:
+    """The NHWC shape that an NHWC input and HWIO weights give. I is one group's channels."""
     for name, shape in (("x", x), ("w", w)):
         if len(shape) != 4:
             raise _refuse(f"conv2d takes arrays of 4 dimensions, but {name} is {spell(shape)}.")
@@ -48,15 +50,24 @@ def conv2d_shape(x: Shape, w: Shape, stride: Pair, padding: Pair) -> Shape:
         raise _refuse(
             f"The stride ({stride}) must be 1 or more, the padding ({padding}) 0 or more."
         )
-    if x[3] != w[2]:
+    if min(pair(dilation)) < 1 or groups < 1:
+        raise _refuse(f"The dilation ({dilation}) and the groups ({groups}) must be 1 or more.")
+    if x[3] != w[2] * groups:
+        takes = f"{w[2]} in each of {groups} groups" if groups > 1 else w[2]
         raise _refuse(
-            f"x has {x[3]} channels, but w takes {w[2]}. Check the layout: x is NHWC and w is "
+            f"x has {x[3]} channels, but w takes {takes}. Check the layout: x is NHWC and w is "
             "HWIO, unless the layout is nchw, which takes NCHW and OIHW."
         )
+    if w[3] % groups:
+        raise _refuse(f"w has {w[3]} filters, which do not divide into {groups} groups.")
     padded = [size + 2 * pad for size, pad in zip(x[1:3], pair(padding), strict=True)]
-    if not (0 < w[0] <= padded[0] and 0 < w[1] <= padded[1]):
-        raise _refuse(f"A {spell(w[:2])} filter does not fit the padded {spell(padded)} image.")
-    height, width = ((padded[axis] - w[axis]) // pair(stride)[axis] + 1 for axis in (0, 1))
+    span = [(taps - 1) * gap + 1 for taps, gap in zip(w[:2], pair(dilation), strict=True)]
+    if not (0 < span[0] <= padded[0] and 0 < span[1] <= padded[1]):
+        dilated = f", dilated to {spell(span)}," if min(w[:2]) and span != list(w[:2]) else ""
+        raise _refuse(
+            f"A {spell(w[:2])} filter{dilated} does not fit the padded {spell(padded)} image."
+        )
+    height, width = ((padded[axis] - span[axis]) // pair(stride)[axis] + 1 for axis in (0, 1))
     return x[0], height, width, w[3]
 
 

@@ -27,25 +27,36 @@ def conv2d(
     stride: Pair = 1,
     padding: Pair = 0,
     *,
+    dilation: Pair = 1,
+    groups: int = 1,
     threads: int | None = None,
     out: Floats | None = None,
     cancel: Cancel | None = None,
 ) -> Floats:
     """Correlate NHWC images with HWIO filters in float32, as deep learning libraries do.
 
-    `stride` and `padding` are one number, or a height and a width. The padding is zeros.
+    `stride`, `padding` and `dilation` are one number, or a height and a width. The padding is
+    zeros. With `groups`, each share of the filters reads only its own share of the channels.
     """
     images, weights = operand(x, "x"), operand(w, "w")
-    y = result(conv2d_shape(images.shape, weights.shape, stride, padding), out, images, weights)
+    shape = conv2d_shape(images.shape, weights.shape, stride, padding, dilation, groups)
+    y = result(shape, out, images, weights)
     if 0 in (y.size, weights.size):
         y.fill(0)
         return y
     images = _padded(images, *pair(padding))
     _, height, width, channels = images.shape
-    filter_height, filter_width, _, filters = weights.shape
+    filter_height, filter_width, depth, filters = weights.shape
     down, across = map(int, pair(stride))
     steps = height * width * channels, down * width * channels, across * channels
-    runs, groups = _runs(filter_height, filter_width * channels, width * channels)
+    gap_down, gap_across = map(int, pair(dilation))
+    whole_rows = groups == 1 and gap_across == 1
+    starts = tuple(
+        (row * gap_down * width + column * gap_across) * channels
+        for row in range(filter_height)
+        for column in range(1 if whole_rows else filter_width)
+    )
+    runs, cuts = _runs(starts, depth * (filter_width if whole_rows else 1))
     x_at, w_at, y_at = address(images), address(weights), address(y)
 
     def work(pixel: int, end_pixel: int, column: int, end_column: int, flag: int) -> None:
@@ -55,14 +66,17 @@ def conv2d(
             (y.shape[1], y.shape[2], filters),
             steps,
             runs,
-            groups,
+            cuts,
             end_column - column,
             even_step(end_column - column, _WIDTH, COLUMNS),
             scratch(_DEPTH * _WIDTH),
             flag,
         )
 
-    spread(work, (y.size // filters, filters, weights.size // filters), threads, cancel)
+    for _ in range(groups):
+        size = y.size // filters, filters // groups, weights.size // filters
+        spread(work, size, threads, cancel)
+        x_at, w_at, y_at = x_at + FLOAT * depth, w_at + FLOAT * size[1], y_at + FLOAT * size[1]
     return y
 
 
@@ -78,12 +92,12 @@ def _padded(images: Floats, above: int, beside: int) -> Floats:
 
 
 @lru_cache(maxsize=256)
-def _runs(filter_rows: int, run_length: int, row_step: int) -> tuple[Offsets, Offsets]:
+def _runs(starts: tuple[int, ...], run_length: int) -> tuple[Offsets, Offsets]:
     """A window as runs of (offset, length), and where to cut them into groups that fit in cache."""
     piece = even_step(run_length, _DEPTH)
     runs = [
-        (row * row_step + start, min(piece, run_length - start))
-        for row in range(filter_rows)
+        (first + start, min(piece, run_length - start))
+        for first in starts
         for start in range(0, run_length, piece)
     ]
     in_a_group = even_step(len(runs), _DEPTH // piece)
