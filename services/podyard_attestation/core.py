@@ -15,8 +15,8 @@ from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Enrolment, Report, Signed
-from podyard.messages.replies import LogKey
-from podyard.messages.requests import GetCertificate
+from podyard.messages.replies import Consistency, LogKey
+from podyard.messages.requests import GetCertificate, GetConsistency
 from podyard.units import Instant
 from podyard_attestation.appraisal import appraise
 from podyard_attestation.log import CertificateLog, Tree
@@ -69,6 +69,7 @@ class Attestation(Core[AttestationState]):
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
             api.CERTIFICATE: self.certificate,
+            api.CONSISTENCY: self.consistency,
             api.LOG_KEY: lambda *_: LogKey(str(self.log.key)),
         }
 
@@ -80,6 +81,15 @@ class Attestation(Core[AttestationState]):
             f"{caller.org} has no certificate for {request.id!r}. "
             "A job gets one when it ends, if it ran.",
         )
+
+    def consistency(self, _: Caller, request: GetConsistency, now: Instant) -> Consistency:
+        if request.old_size > request.size:
+            raise PodyardError(Code.BAD_REQUEST, "old_size may not be more than size.")
+        if request.size > self.log.size:
+            raise PodyardError(
+                Code.NOT_FOUND, f"The log has {self.log.size:,} entries, not {request.size:,}."
+            )
+        return Consistency(self.log.consistency(request.old_size, request.size))
 
     def _owed(self, job: JobRecord, attempt: Attempt) -> ev.Event | None:
         if attempt.closed:

@@ -65,6 +65,9 @@ class CertificateLog:
             "tlogProof": str(LogProof(index, hashes, self.checkpoint())),
         }
 
+    def consistency(self, old_size: int, size: int) -> list[bytes]:
+        return merkle.consistency_proof(self._node, old_size, size)
+
     def checkpoint(self) -> str:
         """Signed when asked for. Replies wait for the commit, so its leaves are durable."""
         if self._checkpoint[0] != self.size:

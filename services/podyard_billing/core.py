@@ -10,12 +10,15 @@ from podyard.bus.core import Answer, Core, CoreState, Handler
 from podyard.errors import Code, PodyardError
 from podyard.messages import api
 from podyard.messages import events as ev
+from podyard.messages.accounts import LineKind, Purchase
 from podyard.messages.api import Caller, Endpoint
-from podyard.messages.replies import Balance, Org, Orgs, TaxPaid
+from podyard.messages.facts import LIVE
+from podyard.messages.replies import Balance, Org, Orgs
 from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser
 from podyard.money import TICKS_PER_CENT, format_ticks
 from podyard.units import Instant
-from podyard_billing.history import Transfers
+from podyard_billing.books import Books, tax_paid
+from podyard_billing.history import Postings
 from podyard_billing.ledger import FUNDING, REVENUE, Ledger
 from podyard_billing.orgs import Directory
 
@@ -29,8 +32,9 @@ class Bill(Struct):
     job: str
     org: str
     attempt: int
-    cents_per_hour: int
+    purchase: Purchase
     limit_ticks: int
+    started_at: Instant | None = None
     billed_s: int | None = None
     """Known once it is closed."""
 
@@ -38,6 +42,8 @@ class Bill(Struct):
 class BillingState(CoreState):
     directory: Directory = field(default_factory=Directory)
     ledger: Ledger = field(default_factory=Ledger)
+    buyers: dict[str, tuple[str, str | None, dict[str, str]]] = {}
+    """The user, name and labels of each job that may yet be placed, for its statement lines."""
     bills: dict[str, Bill] = {}
     owed: dict[str, None] = {}
     """The bills that await a hold or a charge, in order."""
@@ -49,16 +55,21 @@ class Billing(Core[BillingState]):
     def __init__(self, state: BillingState, history: sqlite3.Connection) -> None:
         super().__init__(state, history)
         self.directory, self.ledger = state.directory, state.ledger
-        self._transfers = Transfers(history)
+        self._postings = Postings(history)
+        self._books = Books(self._postings, state.roster)
 
     def apply(self, event: ev.Event, at: Instant) -> None:
         self.state.roster.apply(event)
         if type(event) in _ABOUT_A_BILL:
             assert isinstance(event, ev.AttemptEvent)
             self._apply_to_bill(event, at)
+        elif isinstance(event, ev.JobSubmitted):
+            self.state.buyers[event.job] = event.user, event.request.name, event.request.labels
+        elif isinstance(event, ev.JobWithdrawn):
+            self.state.buyers.pop(event.job, None)
         elif isinstance(event, ev.CreditAdded):
             self.ledger.post(FUNDING, event.org, event.ticks)
-            self._transfers.add_top_up(event, at)
+            self._record(event.org, at, "top-up", event.key, event.ticks)
         elif isinstance(event, ev.OrgAdded | ev.UserAdded | ev.UserRemoved):
             self.directory.apply(event)
 
@@ -66,12 +77,17 @@ class Billing(Core[BillingState]):
         bills, owed, bill_id = self.state.bills, self.state.owed, f"{event.job}/{event.attempt}"
         match event:
             case ev.JobPlaced(grant=grant):
-                rate = grant.price.cents_per_hour
-                bills[bill_id] = Bill(event.job, event.org, event.attempt, rate, grant.hold_ticks)
+                what = str(grant.ask), grant.instance_type, grant.zone, grant.price, grant.tax
+                bought = Purchase(*what, *self.state.buyers[event.job])
+                bills[bill_id] = Bill(event.job, event.org, event.attempt, bought, grant.hold_ticks)
                 owed[bill_id] = None
+            case ev.AttemptStarted() if bill_id in bills:
+                bills[bill_id].started_at = at
             case ev.AttemptClosed() if bill_id in bills:
                 bills[bill_id].billed_s = event.billed_s
                 owed[bill_id] = None
+                if event.state not in LIVE:
+                    self.state.buyers.pop(event.job, None)
             case ev.CreditHeld():
                 self.ledger.hold(bill_id, event.org, REVENUE, event.ticks)
                 owed.pop(bill_id, None)
@@ -80,15 +96,32 @@ class Billing(Core[BillingState]):
             case ev.JobCharged():
                 if bill_id in self.ledger.holds:
                     self.ledger.settle(bill_id, event.ticks)
-                    self._transfers.add_charge(event, at)
+                    self._record_charge(bills[bill_id], event.ticks, at)
                 bills.pop(bill_id, None)
                 owed.pop(bill_id, None)
+
+    def _record_charge(self, bill: Bill, ticks: int, at: Instant) -> None:
+        if bill.billed_s:
+            self._record(
+                *(bill.org, at, "job", bill.job, -ticks),
+                attempt=bill.attempt,
+                purchase=bill.purchase,
+                started_at=bill.started_at,
+                billed_s=bill.billed_s,
+            )
+
+    def _record(
+        self, org: str, at: Instant, kind: LineKind, reference: str, ticks: int, **details: Any
+    ) -> None:
+        """Write the statement's line for what the ledger has just posted."""
+        totals = self.ledger[org].balance, self.ledger[org].spent
+        self._postings.add(org, at, kind, reference, ticks, totals, **details)
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         for bill in [self.state.bills[bill_id] for bill_id in self.state.owed]:
             ref = bill.job, bill.org, bill.attempt
             if bill.billed_s is not None:
-                yield ev.JobCharged(*ref, bill.billed_s * bill.cents_per_hour)
+                yield ev.JobCharged(*ref, bill.billed_s * bill.purchase.price.cents_per_hour)
             elif bill.limit_ticks <= self.ledger[bill.org].available:
                 yield ev.CreditHeld(*ref, bill.limit_ticks)
             else:
@@ -97,6 +130,9 @@ class Billing(Core[BillingState]):
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
             api.BALANCE: lambda caller, *_: self._balance(caller.org),
+            api.STATEMENT: self._books.statement,
+            api.INVOICE: self._books.invoice,
+            api.SPENDING: self._books.spending,
             api.ADD_CREDIT: self.add_credit,
             api.LIST_ORGS: self.list_orgs,
             api.ADD_ORG: self.add_org,
@@ -107,7 +143,7 @@ class Billing(Core[BillingState]):
     def add_credit(self, _: Caller, request: AddCredit, now: Instant) -> Answer[Balance]:
         self.directory.require(request.org)
         ticks = request.cents * TICKS_PER_CENT
-        earlier = self._transfers.top_up_ticks(request.org, request.key)
+        earlier = self._postings.top_up_ticks(request.org, request.key)
         if earlier is None:
             if self.ledger[FUNDING].debits_posted + ticks > _MAX_FUNDING_TICKS:
                 raise PodyardError(Code.TOO_LARGE, "That is more credit than a ledger can hold.")
@@ -143,23 +179,26 @@ class Billing(Core[BillingState]):
 
     def _balance(self, org: str) -> Balance:
         fleet, account = self.state.roster.require_fleet(), self.ledger[org]
-        tax = None
-        if fleet.tax:
-            amount = format_ticks(fleet.tax.cents_in(account.debits_posted) * TICKS_PER_CENT)
-            tax = TaxPaid(fleet.tax.name, str(fleet.tax.percent), amount)
         return Balance(
             org=org,
             balance=format_ticks(account.balance),
             held=format_ticks(account.debits_pending),
             available=format_ticks(account.available, round_down=True),
-            spent=format_ticks(account.debits_posted),
+            spent=format_ticks(account.spent),
             currency=fleet.currency,
             balance_ticks=account.balance,
             held_ticks=account.debits_pending,
             available_ticks=account.available,
-            spent_ticks=account.debits_posted,
-            tax=tax,
+            spent_ticks=account.spent,
+            tax=fleet.tax and tax_paid(fleet.tax, account.spent),
         )
 
 
-_ABOUT_A_BILL = {ev.JobPlaced, ev.AttemptClosed, ev.CreditHeld, ev.CreditRefused, ev.JobCharged}
+_ABOUT_A_BILL = {
+    ev.JobPlaced,
+    ev.AttemptStarted,
+    ev.AttemptClosed,
+    ev.CreditHeld,
+    ev.CreditRefused,
+    ev.JobCharged,
+}

@@ -1,33 +1,111 @@
-"""Every posted transfer, for statements and so that a top-up's key lasts for ever."""
+"""Every posting to an org's account, for statements and so that a top-up's key lasts for ever."""
 
 import sqlite3
+from collections.abc import Iterator
+from decimal import Decimal
 
-from podyard.messages.events import CreditAdded, JobCharged
-from podyard.units import Instant
-from podyard_billing.ledger import FUNDING, REVENUE
+import msgspec
+
+from podyard.messages.accounts import Item, Line, LineKind, Purchase
+from podyard.money import Price, Tax, format_ticks
+from podyard.units import Instant, to_datetime
+
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS postings
+        (org, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance, spent);
+    CREATE INDEX IF NOT EXISTS by_time ON postings (org, at);
+    CREATE UNIQUE INDEX IF NOT EXISTS by_key ON postings (org, id) WHERE kind = 'top-up'
+"""
+_MONTH = "FROM postings WHERE org = ? AND at >= ? AND at < ?"
+_BOUGHT = ("gpu", "price.cents_per_hour", "price.quantum_s", "tax.name", "tax.percent")
+
+_decode_purchase = msgspec.json.Decoder(Purchase).decode
 
 
-class Transfers:
+class Postings:
+    """A row also holds the account's totals after it, so no balance needs a sum over the past."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        db.execute(
-            "CREATE TABLE IF NOT EXISTS transfers"
-            " (at, org, debit, credit, ticks, key, job, attempt)"
-        )
-        db.execute(
-            "CREATE UNIQUE INDEX IF NOT EXISTS by_key ON transfers (org, key) WHERE key IS NOT NULL"
-        )
+        for statement in _SCHEMA.split(";"):
+            db.execute(statement)
 
-    def add_top_up(self, event: CreditAdded, at: Instant) -> None:
-        self._add(at, event.org, FUNDING, event.org, event.ticks, event.key, None, None)
-
-    def add_charge(self, event: JobCharged, at: Instant) -> None:
-        self._add(at, event.org, event.org, REVENUE, event.ticks, None, event.job, event.attempt)
+    def add(
+        self,
+        org: str,
+        at: Instant,
+        kind: LineKind,
+        reference: str,
+        ticks: int,
+        totals: tuple[int, int],
+        *,
+        attempt: int | None = None,
+        purchase: Purchase | None = None,
+        started_at: Instant | None = None,
+        billed_s: int = 0,
+    ) -> None:
+        """`ticks` is what the balance gained; `totals` are the balance and all spending since."""
+        bought = purchase and msgspec.json.encode(purchase).decode()
+        row = org, at, kind, reference, attempt, bought, started_at, billed_s, ticks, *totals
+        self._db.execute("INSERT INTO postings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def top_up_ticks(self, org: str, key: str) -> int | None:
-        query = "SELECT ticks FROM transfers WHERE org = ? AND key = ?"
+        query = "SELECT ticks FROM postings WHERE org = ? AND id = ? AND kind = 'top-up'"
         row = self._db.execute(query, (org, key)).fetchone()
         return row[0] if row else None
 
-    def _add(self, *row: object) -> None:
-        self._db.execute("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    def totals_before(self, org: str, at: Instant) -> tuple[int, int]:
+        """The balance, and all that had been spent."""
+        row = self._db.execute(
+            "SELECT balance, spent FROM postings WHERE org = ? AND at < ?"
+            " ORDER BY at DESC, rowid DESC LIMIT 1",
+            (org, at),
+        ).fetchone()
+        return (row[0], row[1]) if row else (0, 0)
+
+    def lines(
+        self, org: str, start: Instant, end: Instant, after: int
+    ) -> Iterator[tuple[int, int, Line]]:
+        """The lines that follow the one numbered `after`, each with its number and rough size."""
+        last = self._db.execute("SELECT at FROM postings WHERE rowid = ?", (after,)).fetchone()
+        rows = self._db.execute(
+            "SELECT rowid, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance"
+            f" {_MONTH} AND rowid > ? ORDER BY at, rowid",
+            (org, max(start, last[0]) if last else start, end, after),
+        )
+        for number, at, kind, reference, attempt, bought, began, billed_s, ticks, balance in rows:
+            line = Line(
+                at=to_datetime(at),
+                kind=kind,
+                id=reference,
+                attempt=attempt,
+                purchase=bought and _decode_purchase(bought),
+                started_at=began and to_datetime(began),
+                billed_s=billed_s,
+                amount=format_ticks(ticks),
+                amount_ticks=ticks,
+                balance=format_ticks(balance),
+                balance_ticks=balance,
+            )
+            yield number, 500 + len(bought or ""), line
+
+    def items(self, org: str, start: Instant, end: Instant) -> list[Item]:
+        columns = ", ".join(f"json_extract(purchase, '$.{path}')" for path in _BOUGHT)
+        rows = self._db.execute(
+            f"SELECT kind, {columns}, count(*), sum(billed_s), -sum(ticks) {_MONTH}"
+            " AND purchase IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY sum(ticks), 1, 2",
+            (org, start, end),
+        )
+        return [
+            Item(
+                kind=kind,
+                gpu=gpu,
+                price=Price(cents_per_hour, quantum_s),
+                tax=None if tax is None else Tax(tax, Decimal(percent)),
+                count=count,
+                billed_s=billed_s,
+                amount=format_ticks(ticks),
+                amount_ticks=ticks,
+            )
+            for kind, gpu, cents_per_hour, quantum_s, tax, percent, count, billed_s, ticks in rows
+        ]

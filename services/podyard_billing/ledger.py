@@ -15,10 +15,16 @@ class Account(Struct):
     debits_posted: int = 0
     credits_pending: int = 0
     credits_posted: int = 0
+    refunded: int = 0
+    """The part of `credits_posted` that undoes a charge."""
 
     @property
     def balance(self) -> int:
         return self.credits_posted - self.debits_posted
+
+    @property
+    def spent(self) -> int:
+        return self.debits_posted - self.refunded
 
     @property
     def available(self) -> int:
@@ -41,6 +47,10 @@ class Ledger(Struct):
     def post(self, debit: str, credit: str, ticks: int) -> None:
         self[debit].debits_posted += ticks
         self[credit].credits_posted += ticks
+
+    def refund(self, org: str, ticks: int) -> None:
+        self.post(REVENUE, org, ticks)
+        self[org].refunded += ticks
 
     def hold(self, hold_id: str, debit: str, credit: str, ticks: int) -> None:
         self.holds[hold_id] = Hold(debit, credit, ticks)

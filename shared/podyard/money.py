@@ -88,6 +88,15 @@ def parse_cents(text: str) -> int:
     return int(match[1]) * 100 + int((match[2] or "").ljust(2, "0"))
 
 
+def is_abn(text: str) -> bool:
+    """Whether these are the 11 digits of an Australian Business Number, by its check rule."""
+    digits = text.replace(" ", "")
+    if not re.fullmatch(r"[0-9]{11}", digits):
+        return False
+    weights = (10, *range(1, 20, 2))
+    return (sum(int(d) * w for d, w in zip(digits, weights, strict=True)) - 10) % 89 == 0
+
+
 def _half_up(value: Fraction) -> int:
-    # round() rounds a half to even, which tax law does not.
-    return math.floor(value + Fraction(1, 2))
+    # round() rounds a half to even, which tax law does not. A refund mirrors its charge.
+    return math.floor(value + Fraction(1, 2)) if value >= 0 else -_half_up(-value)

@@ -31,6 +31,15 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
     network: bool = False
 
 
+class Seller(Struct, frozen=True, forbid_unknown_fields=True):
+    """Who issues the invoices."""
+
+    name: Annotated[str, Meta(min_length=1)]
+    abn: str | None = None
+    """An Australian Business Number, without which no invoice is a tax invoice."""
+    address: str | None = None
+
+
 class Reservation(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     org: str
@@ -76,6 +85,7 @@ class Fleet(Struct, frozen=True):
     blocks: tuple[Block, ...]
     limits: Limits = Limits()
     sandbox: Sandbox = Sandbox()
+    seller: Seller | None = None
 
     def host_names(self) -> Iterator[str]:
         for block in self.blocks:

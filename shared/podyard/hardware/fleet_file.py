@@ -16,12 +16,12 @@ from podyard import disk
 from podyard.errors import Code, PodyardError, suggestion
 from podyard.hardware import catalogue
 from podyard.hardware.catalogue import EIGHTH, WHOLE, Family, Gpu, Machine
-from podyard.hardware.fleet import Block, Fleet, Limits, Reservation, Sandbox
+from podyard.hardware.fleet import Block, Fleet, Limits, Reservation, Sandbox, Seller
 from podyard.hardware.names import ANY, FRACTION, NONE
 from podyard.hardware.toml_places import Place, line_of
 from podyard.hardware.tpu import CUBE, GENERATIONS
 from podyard.messages.decoding import explain
-from podyard.money import QUANTA_S, Price, Tax, parse_cents
+from podyard.money import QUANTA_S, Price, Tax, is_abn, parse_cents
 
 MAX_HOSTS = 200_000
 
@@ -82,6 +82,7 @@ class _File(_Table):
     tax: _Tax | None = None
     limits: Limits = Limits()
     sandbox: Sandbox = Sandbox()
+    seller: Seller | None = None
 
 
 class _Mistake(Exception):
@@ -126,6 +127,10 @@ def _resolve(file: _File) -> Fleet:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         hint = suggestion(file.timezone, zoneinfo.available_timezones())
         raise _Mistake(("timezone",), f"There is no time zone {file.timezone!r}.{hint}") from None
+    if file.seller and file.seller.abn is not None and not is_abn(file.seller.abn):
+        raise _Mistake(
+            ("seller", "abn"), f"{file.seller.abn!r} is not an ABN: check its 11 digits."
+        )
 
     gpus = catalogue.GPUS | dict(_gpu(*item) for item in file.gpus.items())
     machines = catalogue.MACHINES | dict(_machine(*item, gpus) for item in file.machines.items())
@@ -158,6 +163,7 @@ def _resolve(file: _File) -> Fleet:
         blocks=tuple(blocks.values()),
         limits=file.limits,
         sandbox=file.sandbox,
+        seller=file.seller,
     )
 
 

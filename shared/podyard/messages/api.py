@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from podyard.errors import Code, PodyardError
-from podyard.messages import replies, requests
+from podyard.messages import accounts, replies, requests
 from podyard.messages.facts import Role
 
 Q = TypeVar("Q")
@@ -47,12 +47,18 @@ GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
 LIST = Endpoint("jobs.list", requests.ListJobs, replies.JobPage, "viewer")
 POOLS = Endpoint("pools.list", requests.Nothing, replies.Pools, "viewer")
 BALANCE = Endpoint("balance.get", requests.Nothing, replies.Balance, "viewer")
+STATEMENT = Endpoint("statements.get", accounts.GetStatement, accounts.Statement, "viewer")
+INVOICE = Endpoint("invoices.get", accounts.GetInvoice, accounts.Invoice, "viewer")
+SPENDING = Endpoint("spending.get", accounts.GetSpending, accounts.Spending, "viewer")
 PUT_FILE = Endpoint("files.put", requests.PutFile, replies.Upload, "member")
 LIST_FILES = Endpoint("files.list", requests.JobId, replies.JobFiles, "viewer")
 GET_FILE = Endpoint("files.get", requests.GetFile, replies.Page, "viewer")
 GET_LOG = Endpoint("logs.get", requests.GetLog, replies.Page, "viewer")
 CERTIFICATE = Endpoint("certificates.get", requests.GetCertificate, dict[str, Any], "viewer")
 LOG_KEY = Endpoint("certificates.key", requests.Nothing, replies.LogKey, "viewer")
+CONSISTENCY = Endpoint(
+    "certificates.consistency", requests.GetConsistency, replies.Consistency, "viewer"
+)
 
 ADD_ORG = Endpoint("orgs.add", requests.AddUser, replies.Org)
 LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)

@@ -129,6 +129,10 @@ class LogKey(Reply, frozen=True):
     key: str
 
 
+class Consistency(Reply, frozen=True):
+    hashes: list[bytes]
+
+
 class Org(Reply, frozen=True):
     org: str
     users: dict[str, Role]

@@ -76,6 +76,13 @@ class GetCertificate(Strict, frozen=True):
     attempt: _Attempt | None = None
 
 
+class GetConsistency(Strict, frozen=True):
+    """A proof that the certificate log of `size` entries begins with that of `old_size`."""
+
+    old_size: Annotated[int, Meta(ge=1, le=2**62)]
+    size: Annotated[int, Meta(ge=1, le=2**62)]
+
+
 class AddUser(Strict, frozen=True):
     org: str
     user: str

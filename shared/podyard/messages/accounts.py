@@ -1,0 +1,122 @@
+"""Statements, invoices and spending: what is asked of billing's books, and what it answers."""
+
+from datetime import date, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from podyard.hardware.fleet import Seller
+from podyard.messages.replies import Reply, TaxPaid
+from podyard.messages.tasks import Strict
+from podyard.money import Price, Tax
+
+_Month = Annotated[str, Meta(max_length=32, description="YYYY-MM, in the fleet's time zone.")]
+
+LineKind = Literal["top-up", "job", "booking", "refund", "instance"]
+
+
+class GetStatement(Strict, frozen=True):
+    month: _Month | None = None
+    """By default this one."""
+    after: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    """The `next` of the page before."""
+
+
+class GetInvoice(Strict, frozen=True):
+    month: _Month
+
+
+class GetSpending(Strict, frozen=True):
+    step_s: Annotated[int, Meta(ge=1, le=31 * 86400)] = 86400
+    steps: Annotated[int, Meta(ge=1, le=400)] = 30
+
+
+class Purchase(Reply, frozen=True):
+    """What a charge paid for."""
+
+    gpu: str
+    instance_type: str
+    zone: str
+    price: Price
+    tax: Tax | None
+    user: str = ""
+    name: str | None = None
+    labels: dict[str, str] = {}
+
+
+class Line(Reply, frozen=True, kw_only=True):
+    """One posting to an org's account."""
+
+    at: datetime
+    kind: LineKind
+    id: str
+    """A job's, booking's or instance's id, or a top-up's key."""
+    attempt: int | None
+    purchase: Purchase | None
+    started_at: datetime | None
+    billed_s: int
+    amount: str
+    """What the balance gained, so a charge is negative."""
+    amount_ticks: int
+    balance: str
+    balance_ticks: int
+
+
+class Period(Reply, frozen=True, kw_only=True):
+    """A month of an org's account, as far as it has gone."""
+
+    org: str
+    month: str
+    timezone: str
+    start: datetime
+    end: datetime
+    final: bool
+    """The month is over, so nothing will be added."""
+    currency: str
+    opening: str
+    opening_ticks: int
+    closing: str
+    closing_ticks: int
+
+
+class Statement(Period, frozen=True, kw_only=True):
+    lines: list[Line]
+    next: int | None = None
+
+
+class Item(Reply, frozen=True, kw_only=True):
+    """All of a month's charges of one kind, for one thing, at one price."""
+
+    kind: LineKind
+    gpu: str
+    price: Price
+    tax: Tax | None
+    count: int
+    billed_s: int
+    amount: str
+    amount_ticks: int
+
+
+class Invoice(Period, frozen=True, kw_only=True):
+    number: str
+    issued: date
+    seller: Seller | None
+    items: list[Item]
+    total: str
+    """Tax included, and rounded half up to a cent, once."""
+    total_ticks: int
+    taxes: list[TaxPaid]
+
+
+class Spent(Reply, frozen=True):
+    start: datetime
+    amount: str
+    amount_ticks: int
+
+
+class Spending(Reply, frozen=True):
+    """Charges less refunds in equal steps, oldest first. The last step holds the present."""
+
+    currency: str
+    step_s: int
+    steps: list[Spent]
