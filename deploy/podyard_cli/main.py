@@ -30,6 +30,9 @@ _COMMANDS = {
         ("stop", "jobs:stop", "Stop jobs."),
         ("pull", "jobs:pull", "Fetch a job's outputs, log and certificate."),
     ],
+    "Instance groups and HTTP": [
+        ("token", "token:token", "Print a bearer token for the gateway's HTTP routes."),
+    ],
     "Money and certificates": [
         ("balance", "money:balance", "Show the org's credit."),
         ("verify", "certificates:verify", "Check a job, a certificate or a pulled folder."),

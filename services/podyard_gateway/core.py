@@ -11,6 +11,7 @@ from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
 from podyard.messages.facts import File, Outcome
 from podyard.units import Instant
+from podyard_gateway.tokens import Users
 
 
 class Left(msgspec.Struct, frozen=True):
@@ -23,6 +24,7 @@ class Left(msgspec.Struct, frozen=True):
 
 class GatewayState(CoreState):
     jobs: Jobs = msgspec.field(default_factory=Jobs)
+    users: Users = msgspec.field(default_factory=Users)
 
 
 class Gateway(Core[GatewayState]):
@@ -42,6 +44,8 @@ class Gateway(Core[GatewayState]):
             if job and job.id not in self.state.jobs.live:
                 row = job.id, job.org, msgspec.msgpack.encode(_left_by(job))
                 self.history.execute("INSERT INTO jobs VALUES (?, ?, ?)", row)
+        elif isinstance(event, ev.UserAdded | ev.UserRemoved):
+            self.state.users.apply(event)
         elif isinstance(event, ev.FileStored):
             upload = event.org, event.file.digest
             self.history.execute("INSERT OR IGNORE INTO uploads VALUES (?, ?)", upload)

@@ -11,6 +11,8 @@ from litestar import Litestar, Response, get
 
 from podyard import __version__
 from podyard.bus.leader import Leader
+from podyard_gateway import compute_api
+from podyard_gateway.authentication import Doorman
 from podyard_gateway.core import Gateway
 
 
@@ -20,7 +22,7 @@ class _Server(uvicorn.Server):
         yield  # They are the service's.
 
 
-def build_app(leader: Leader[Gateway]) -> Litestar:
+def build_app(leader: Leader[Gateway], doorman: Doorman) -> Litestar:
     @get("/healthz")
     async def health() -> Response[dict[str, object]]:
         connected = leader.bus.nats.is_connected
@@ -28,7 +30,7 @@ def build_app(leader: Leader[Gateway]) -> Litestar:
             {"ok": connected, "version": __version__}, status_code=200 if connected else 503
         )
 
-    return Litestar([health], openapi_config=None, logging_config=None)
+    return Litestar([health, compute_api.router(doorman)], openapi_config=None, logging_config=None)
 
 
 async def serve_http(app: Litestar, url: str) -> None:

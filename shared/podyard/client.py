@@ -20,8 +20,17 @@ from podyard.errors import Code, PodyardError, suggestion
 from podyard.home import Home
 from podyard.messages import api
 from podyard.messages.decoding import convert
-from podyard.messages.replies import AttemptFiles, Balance, Job, Pool
-from podyard.messages.requests import GetCertificate, GetLog, JobId, JobRequest, ListJobs, Nothing
+from podyard.messages.replies import AttemptFiles, Balance, Job, Pool, Token
+from podyard.messages.requests import (
+    ComputeCall,
+    CreateToken,
+    GetCertificate,
+    GetLog,
+    JobId,
+    JobRequest,
+    ListJobs,
+    Nothing,
+)
 from podyard.transfers import Progress
 
 _Path = str | os.PathLike[str]
@@ -191,6 +200,18 @@ class Client:
     async def log_key(self) -> str:
         """The key that the yard says its certificate log has."""
         return (await self._bus.ask(api.LOG_KEY, Nothing())).key
+
+    async def token(self, valid_s: int = 12 * 3600) -> Token:
+        """A bearer token with which this user can call the gateway over HTTP."""
+        return await self._bus.ask(api.TOKEN, convert({"valid_s": valid_s}, CreateToken))
+
+    async def compute(
+        self, method: str, path: str, body: Mapping[str, Any] | None = None, **query: object
+    ) -> dict[str, Any]:
+        """One call of Compute Engine's REST API, such as `GET` on `global/networks`."""
+        call = {"method": method, "path": path, "body": body or {}, "key": secrets.token_hex(16)}
+        call["query"] = {name: str(value) for name, value in query.items() if value is not None}
+        return await self._bus.ask(api.COMPUTE, convert(call, ComputeCall))
 
     async def _hear(self, message: Msg) -> None:
         for hints in self._waiters.get(message.subject.rpartition(".")[2], ()):

@@ -23,6 +23,9 @@ class Code(StrEnum):
     KEY_CONFLICT = "key_conflict"
     NOT_FOUND = "not_found"
     ALREADY_EXISTS = "already_exists"
+    IN_USE = "in_use"
+    STALE = "stale"
+    UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
     NOT_VERIFIED = "not_verified"
 

@@ -33,7 +33,7 @@ class Call:
     def read(cls, endpoint: Endpoint[Any, Any], message: Msg, limits: Limits) -> "Call":
         caller = api.OPERATOR
         if endpoint.role:
-            caller = identify(message.subject, message.headers)
+            caller = _sender(message)
             if ROLES.index(caller.role) < ROLES.index(endpoint.role):
                 raise PodyardError(
                     Code.FORBIDDEN,
@@ -48,6 +48,13 @@ class Call:
                 f"{format_size(most)}. Upload large arrays as files.",
             )
         return cls(endpoint, caller, decode(message.data or b"{}", endpoint.request), message.reply)
+
+
+def _sender(message: Msg) -> Caller:
+    if not message.subject.startswith("for."):
+        return identify(message.subject, message.headers)
+    _, org, user, role, _ = message.subject.split(".", 4)
+    return Caller(org, user, ROLES[ROLES.index(role)])
 
 
 def encode_reply(reply: object) -> bytes:

@@ -107,7 +107,14 @@ class Bus:
         except TRANSIENT:
             return
 
-    async def ask(self, endpoint: Endpoint[Q, R], request: Q, patience_s: float = PATIENCE_S) -> R:
+    async def ask(
+        self,
+        endpoint: Endpoint[Q, R],
+        request: Q,
+        patience_s: float = PATIENCE_S,
+        *,
+        subject: str | None = None,
+    ) -> R:
         """A request's reply. It may be sent more than once, so it must be safe to repeat."""
         data = encode(request)
         if len(data) > self.nats.max_payload:
@@ -119,7 +126,7 @@ class Bus:
         give_up, pause_s = time.monotonic() + patience_s, 0.02
         while True:
             try:
-                reply = await self.nats.request(endpoint.subject, data, timeout=_TRY_S)
+                reply = await self.nats.request(subject or endpoint.subject, data, timeout=_TRY_S)
                 return _decode_reply(reply.data, endpoint.reply)
             except nats.errors.ConnectionClosedError as error:
                 raise _unreachable(self.url, self.nats.last_error or error) from None

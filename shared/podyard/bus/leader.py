@@ -207,6 +207,9 @@ class Leader(Generic[C]):
 
         # No queue group: a frozen leader in one would go on swallowing requests.
         self._cleanup.push_async_callback(await self.bus.subscribe(endpoint.served_at, receive))
+        if endpoint.role:
+            relayed = endpoint.relayed("*", "*", "*")
+            self._cleanup.push_async_callback(await self.bus.subscribe(relayed, receive))
 
     async def _reply(self, subject: str, data: bytes) -> None:
         if subject:

@@ -31,6 +31,10 @@ class Endpoint(Generic[Q, R]):
         """Where a service hears it. The server, not the tenant, puts the org in the subject."""
         return f"in.*.{self.name}" if self.role else self.subject
 
+    def relayed(self, org: str, user: str, role: str) -> str:
+        """Where the gateway asks on a user's behalf. No org's account can reach it."""
+        return f"for.{org}.{user}.{role}.{self.name}"
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -59,7 +63,10 @@ LOG_KEY = Endpoint("certificates.key", requests.Nothing, replies.LogKey, "viewer
 CONSISTENCY = Endpoint(
     "certificates.consistency", requests.GetConsistency, replies.Consistency, "viewer"
 )
+TOKEN = Endpoint("tokens.create", requests.CreateToken, replies.Token, "viewer")
+COMPUTE = Endpoint("compute.call", requests.ComputeCall, dict[str, Any], "viewer")
 
+OPERATOR_TOKEN = Endpoint("tokens.create", requests.CreateToken, replies.Token)
 ADD_ORG = Endpoint("orgs.add", requests.AddUser, replies.Org)
 LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)
 ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)

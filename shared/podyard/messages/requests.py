@@ -1,6 +1,6 @@
 """What tenants and the operator ask."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -81,6 +81,22 @@ class GetConsistency(Strict, frozen=True):
 
     old_size: Annotated[int, Meta(ge=1, le=2**62)]
     size: Annotated[int, Meta(ge=1, le=2**62)]
+
+
+class CreateToken(Strict, frozen=True):
+    valid_s: Annotated[int, Meta(ge=1, le=YEAR_S)] = 12 * 3600
+
+
+class ComputeCall(Strict, frozen=True):
+    """A request of Compute Engine's REST API."""
+
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+    path: Annotated[str, Meta(max_length=2048)]
+    """What follows `/compute/v1/`. The `projects/ORG/` may be left out."""
+    query: dict[str, str] = {}
+    body: dict[str, Any] = {}
+    key: _Key | None = None
+    """Makes a change safe to send again. A `requestId` in the query takes its place."""
 
 
 class AddUser(Strict, frozen=True):

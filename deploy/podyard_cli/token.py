@@ -1,0 +1,48 @@
+"""`podyard token`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import podyard
+from podyard.errors import Code, PodyardError
+from podyard.home import Home
+from podyard.messages import api
+from podyard.messages.decoding import convert
+from podyard.messages.requests import CreateToken
+from podyard.units import parse_duration
+from podyard_cli import output
+from podyard_cli.options import Json, Org
+
+
+async def token(
+    *,
+    valid_for: Annotated[str, Parameter(name="--for")] = "12h",
+    operator: Annotated[bool, Parameter(show_default=False)] = False,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Print a bearer token for the gateway's HTTP routes. It dies if its user is removed.
+
+    Example: `curl -H "Authorization: Bearer $(podyard token)" URL`
+
+    Parameters
+    ----------
+    valid_for
+        How long it lasts: `15m`, `12h`, `30d`, or minutes. At most a year.
+    operator
+        The operator's token, which sees every org. It takes the keys in the yard's home.
+    """
+    valid_s = parse_duration(valid_for, bare="m")
+    if operator and org:
+        raise PodyardError(Code.BAD_REQUEST, "The operator's token is of no org. Drop --org.")
+    if operator:
+        from podyard_launcher.admin import operate
+
+        async with operate(Home.locate()) as admin:
+            asked = convert({"valid_s": valid_s}, CreateToken)
+            issued = await admin.bus.ask(api.OPERATOR_TOKEN, asked)
+    else:
+        async with podyard.connect(org) as yard:
+            issued = await yard.token(valid_s)
+    output.print_json(issued) if json else print(issued.token)
