@@ -12,6 +12,8 @@ from cyclopts import Parameter
 import podyard
 from podyard import disk
 from podyard.certificates import Verified, verify_certificate, verify_folder
+from podyard.certificates.history import Witness
+from podyard.certificates.verify import trusted_key
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
 from podyard.units import format_duration, format_size
@@ -30,7 +32,8 @@ def verify(
 ) -> None:
     """Check a job's certificate, a certificate file, or a pulled folder and all its files.
 
-    A path is checked offline, and needs no yard.
+    A path is checked offline, and needs no yard. For an id, the yard must also prove that its log
+    has only grown since this home last saw it.
 
     Example: `podyard verify results --trust yard.vkey`
 
@@ -43,7 +46,7 @@ def verify(
     require_hardware
         Fail if the devices were simulated.
     """
-    trusted, path = _trusted_key(trust), Path(target)
+    trusted, path, seen_before = _read_trust(trust), Path(target), None
     if path.is_dir():
         verified = verify_folder(path, trusted, require_hardware=require_hardware)
     elif path.exists() or not re.fullmatch(r"[a-z]+-[0-9a-z]+", target):
@@ -51,20 +54,22 @@ def verify(
             disk.read_text(path), trusted, require_hardware=require_hardware
         )
     else:
-        certificate = asyncio.run(_fetch(target, org))
-        verified = verify_certificate(certificate, trusted, require_hardware=require_hardware)
-        if verified.predicate.get("job") != target:
-            raise PodyardError(
-                Code.NOT_VERIFIED, f"The yard sent another job's certificate for {target}."
-            )
+        witness = Witness(Home.locate().root / "checkpoints", trusted_key(trusted))
+        verified = asyncio.run(_ask_yard(target, org, trusted, witness, require_hardware))
+        seen_before = witness.last.size if witness.last else None
     if json:
         about = {
             name: verified.predicate.get(name) for name in ("org", "job", "attempt", "outcome")
         }
-        head = {"simulated": verified.simulated, "ok": True, **about}
+        head = {
+            "simulated": verified.simulated,
+            "ok": True,
+            **about,
+            "extends_log_size": seen_before,
+        }
         output.print_json(head | msgspec.to_builtins(verified))
     else:
-        show_verified(verified)
+        show_verified(verified, seen_before)
 
 
 async def key(
@@ -93,14 +98,15 @@ async def key(
     output.print_json({"key": found}) if json else output.show(found)
 
 
-def show_verified(verified: Verified) -> None:
+def show_verified(verified: Verified, seen_before: int | None = None) -> None:
     if verified.simulated:
         notice = "The devices were simulated on a CPU, and the root of trust is software."
         output.show(output.text("SIMULATED", "bold yellow"), f"  {notice}")
     files = "and so are its files" if verified.files_checked else "(no files were checked)"
     output.show(output.text("VERIFIED", "bold green"), f"   The certificate is sound {files}.")
     try:
-        output.show_fields(_described(verified))
+        history = seen_before and f"the log still begins with the {seen_before:,} seen before"
+        output.show_fields(_described(verified) | {"history": history})
     except (KeyError, TypeError):  # Sound, but from a version that says other things.
         output.tell("This version cannot summarise it; --json shows all that it says.")
 
@@ -126,7 +132,7 @@ def _described(verified: Verified) -> dict[str, output.Cell]:
     }
 
 
-def _trusted_key(trust: Path | None) -> str:
+def _read_trust(trust: Path | None) -> str:
     path = trust or Home.locate().pinned_key
     if trust is None and not path.exists():
         raise PodyardError(
@@ -137,8 +143,17 @@ def _trusted_key(trust: Path | None) -> str:
     return disk.read_text(path)
 
 
-async def _fetch(job_id: str, org: str | None) -> bytes:
+async def _ask_yard(
+    job_id: str, org: str | None, trusted: str, witness: Witness, require_hardware: bool
+) -> Verified:
     async with podyard.connect(org) as yard:
         if (job := await yard.get(job_id)).ended:
             await yard.wait(job)
-        return msgspec.json.encode(await yard.certificate(job_id))
+        certificate = msgspec.json.encode(await yard.certificate(job_id))
+        verified = verify_certificate(certificate, trusted, require_hardware=require_hardware)
+        if verified.predicate.get("job") != job_id:
+            raise PodyardError(
+                Code.NOT_VERIFIED, f"The yard sent another job's certificate for {job_id}."
+            )
+        await witness.accept(verified.checkpoint, yard.consistency_proof)
+        return verified

@@ -35,8 +35,13 @@ _COMMANDS = {
     ],
     "Money and certificates": [
         ("balance", "money:balance", "Show the org's credit."),
+        ("statement", "statements:statement", "List a month's top-ups and charges."),
+        ("invoice", "statements:invoice", "Write a month's invoice as a page to print."),
         ("verify", "certificates:verify", "Check a job, a certificate or a pulled folder."),
         ("key", "certificates:key", "Print the key that certificates are checked against."),
+    ],
+    "This machine": [
+        ("completion", "completion:completion", "Print a shell's completion script."),
     ],
     "Measuring": [
         ("loadtest", "loadtest:loadtest", "Measure a throwaway yard under load."),

@@ -46,9 +46,7 @@ class Books:
         issued = min(period["end"], to_datetime(now)).astimezone(ZoneInfo(period["timezone"]))
         return Invoice(
             **period,
-            number=f"{caller.org}-{period['month']}",
             issued=issued.date(),
-            seller=self._roster.require_fleet().seller,
             items=items,
             total=format_ticks(to_cents(total) * TICKS_PER_CENT),
             total_ticks=total,
@@ -89,6 +87,8 @@ class Books:
             "start": start.astimezone(UTC),
             "end": end.astimezone(UTC),
             "final": end <= today,
+            "invoice_number": f"{org}-{start:%Y-%m}",
+            "seller": fleet.seller,
             "currency": fleet.currency,
             "opening": format_ticks(opening),
             "opening_ticks": opening,

@@ -190,7 +190,7 @@ class Billing(Core[BillingState]):
             held_ticks=account.debits_pending,
             available_ticks=account.available,
             spent_ticks=account.spent,
-            tax=fleet.tax and tax_paid(fleet.tax, account.spent),
+            tax=tax_paid(fleet.tax, account.spent) if fleet.tax else None,
         )
 
 

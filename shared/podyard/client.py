@@ -19,12 +19,14 @@ from podyard.bus.credentials import Credentials
 from podyard.errors import Code, PodyardError, suggestion
 from podyard.home import Home
 from podyard.messages import api
+from podyard.messages.accounts import GetInvoice, GetStatement, Invoice, Statement
 from podyard.messages.decoding import convert
 from podyard.messages.replies import AttemptFiles, Balance, Job, Pool, Token
 from podyard.messages.requests import (
     ComputeCall,
     CreateToken,
     GetCertificate,
+    GetConsistency,
     GetLog,
     JobId,
     JobRequest,
@@ -141,6 +143,18 @@ class Client:
     async def balance(self) -> Balance:
         return await self._bus.ask(api.BALANCE, Nothing())
 
+    async def statement(self, month: str | None = None) -> Statement:
+        """Every top-up and charge of a month, such as `2027-03`; by default this one."""
+        page = await self._bus.ask(api.STATEMENT, GetStatement(month))
+        lines = page.lines
+        while page.next is not None:
+            page = await self._bus.ask(api.STATEMENT, GetStatement(page.month, page.next))
+            lines += page.lines
+        return msgspec.structs.replace(page, lines=lines)
+
+    async def invoice(self, month: str) -> Invoice:
+        return await self._bus.ask(api.INVOICE, GetInvoice(month))
+
     async def upload(self, path: _Path, progress: Progress | None = None) -> str:
         """Store a file, unless the org has it, and return its digest for `{"file": ...}`."""
         return await transfers.upload(self._bus, Path(path), progress)
@@ -212,6 +226,10 @@ class Client:
         call = {"method": method, "path": path, "body": body or {}, "key": secrets.token_hex(16)}
         call["query"] = {name: str(value) for name, value in query.items() if value is not None}
         return await self._bus.ask(api.COMPUTE, convert(call, ComputeCall))
+
+    async def consistency_proof(self, old_size: int, size: int) -> list[bytes]:
+        """RFC 6962's proof that the certificate log only grew between two of its sizes."""
+        return (await self._bus.ask(api.CONSISTENCY, GetConsistency(old_size, size))).hashes
 
     async def _hear(self, message: Msg) -> None:
         for hints in self._waiters.get(message.subject.rpartition(".")[2], ()):

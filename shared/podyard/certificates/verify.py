@@ -55,6 +55,8 @@ class Verified:
     origin: str
     index: int
     log_size: int
+    checkpoint: str
+    """The log's signed note."""
     files_checked: bool = False
     earlier: tuple["Verified", ...] = ()
     """A pulled folder's earlier attempts."""
@@ -69,12 +71,7 @@ def verify_certificate(
     certificate: str | bytes, trust: str, *, require_hardware: bool = False
 ) -> Verified:
     """Check a certificate's JSON against `trust`, the log key that `podyard key` prints."""
-    try:
-        key = LogKey.parse(trust)
-    except ValueError as error:
-        raise PodyardError(
-            Code.BAD_FILE, f"The trusted key is not what `podyard key` prints: {error}."
-        ) from None
+    key = trusted_key(trust)
     try:
         parsed = msgspec.json.decode(certificate, type=_Certificate)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -104,6 +101,15 @@ def verify_folder(
     return replace(last, earlier=tuple(earlier))
 
 
+def trusted_key(trust: str) -> LogKey:
+    try:
+        return LogKey.parse(trust)
+    except ValueError as error:
+        raise PodyardError(
+            Code.BAD_FILE, f"The trusted key is not what `podyard key` prints: {error}."
+        ) from None
+
+
 def _check(certificate: _Certificate, key: LogKey) -> Verified:
     envelope = certificate.dsse_envelope
     _expect("media type", certificate.media_type, MEDIA_TYPE)
@@ -130,7 +136,8 @@ def _check(certificate: _Certificate, key: LogKey) -> Verified:
     # The leaf covers neither key nor signature, so the log vouches only for a signer that it names.
     _expect("signer", key_id(signer.hex()), statement.predicate.get("signer"))
     subjects = {each.name: f"sha256:{each.digest.get('sha256')}" for each in statement.subject}
-    return Verified(statement.predicate, subjects, checkpoint.origin, proof.index, checkpoint.size)
+    place = checkpoint.origin, proof.index, checkpoint.size, proof.checkpoint
+    return Verified(statement.predicate, subjects, *place)
 
 
 def _verify_attempt(

@@ -72,6 +72,8 @@ class Period(Reply, frozen=True, kw_only=True):
     end: datetime
     final: bool
     """The month is over, so nothing will be added."""
+    invoice_number: str
+    seller: Seller | None
     currency: str
     opening: str
     opening_ticks: int
@@ -98,9 +100,7 @@ class Item(Reply, frozen=True, kw_only=True):
 
 
 class Invoice(Period, frozen=True, kw_only=True):
-    number: str
     issued: date
-    seller: Seller | None
     items: list[Item]
     total: str
     """Tax included, and rounded half up to a cent, once."""

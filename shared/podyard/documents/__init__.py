@@ -1,0 +1,1 @@
+"""What finance gets: a statement as CSV or FOCUS, and an invoice as a page."""

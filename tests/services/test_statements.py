@@ -1,0 +1,132 @@
+"""Statements, FOCUS and invoices, over months of virtual time."""
+
+import csv
+import io
+from datetime import datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from podyard.documents.focus import focus_csv
+from podyard.documents.invoice import invoice_html, invoice_title
+from podyard.documents.statement import statement_csv
+from podyard.errors import PodyardError
+from podyard.hardware.fleet_file import parse_fleet
+from podyard.messages import api
+from virtual_yard import VirtualYard
+
+FLEET = """
+timezone = "Australia/Sydney"
+tax = { name = "GST", percent = 10 }
+seller = { name = "Example <Compute> Pty Ltd", abn = "11 111 111 106" }
+prices.l4 = { hourly = "4.55" }
+prices.h100 = { hourly = "9.95", billed_by = "minute" }
+blocks = [
+    { name = "a", zone = "lab-a", machine = "g6.xlarge", hosts = 1 },
+    { name = "b", zone = "lab-a", machine = "p5.4xlarge", hosts = 1 },
+]
+"""
+JANUARY = "2027-01"
+FEBRUARY_BEGINS = datetime(2027, 2, 1, tzinfo=ZoneInfo("Australia/Sydney")).timestamp()
+
+
+def end_january(yard, early_s=0):
+    yard.advance(FEBRUARY_BEGINS - early_s - yard.now)
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def test_ninety_minutes_of_l4_round_half_up_once():
+    yard = VirtualYard(FLEET)
+    yard.run(5400, limit_s=6000)
+    assert invoice_title(yard.ask(api.INVOICE, month=JANUARY)) == "Draft invoice"
+    end_january(yard)
+    invoice = yard.ask(api.INVOICE, month=JANUARY)
+    assert (invoice.total, invoice.taxes[0].amount) == ("6.830000", "0.620000")
+    page = invoice_html(invoice, buyer="<b>Acme</b>")
+    for needed in ("Tax invoice", "ABN 11 111 111 106", "1 February 2027", "5,400 s", "6.21"):
+        assert needed in page
+    assert "<Compute>" not in page
+    assert "<b>Acme" not in page
+
+
+def test_without_an_abn_it_is_no_tax_invoice():
+    yard = VirtualYard(FLEET.replace(', abn = "11 111 111 106"', ""))
+    yard.run(1)
+    end_january(yard)
+    assert invoice_title(yard.ask(api.INVOICE, month=JANUARY)) == "Invoice"
+
+
+def test_a_mistyped_abn_is_refused():
+    with pytest.raises(PodyardError, match=r"line 4.*not an ABN"):
+        parse_fleet(FLEET.replace("106", "160"), "fleet.toml")
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.integers(1, 3000), st.sampled_from(["l4", "h100"])), max_size=8))
+def test_every_document_agrees_with_the_ledger(jobs):
+    yard = VirtualYard(FLEET)
+    charged = sum(yard.run(*job).charge_ticks for job in jobs)
+    end_january(yard)
+    statement, invoice = (yard.ask(each, month=JANUARY) for each in (api.STATEMENT, api.INVOICE))
+    plain, focus = rows(statement_csv(statement)), rows(focus_csv(statement))
+
+    balance = yard.ask(api.BALANCE).balance_ticks
+    assert sum(int(row["amount_ticks"]) for row in plain) == statement.closing_ticks == balance
+    assert sum(int(row["x_ChargeTicks"] or 0) for row in focus) == invoice.total_ticks == charged
+    assert sum(Decimal(row["BilledCost"]) for row in focus) == Decimal(invoice.total)
+    assert Decimal(invoice.total) * 100 == (charged + 1800) // 3600
+    gst = [Decimal(row["BilledCost"]) for row in focus if row["ChargeCategory"] == "Tax"]
+    assert gst == [Decimal(tax.amount) for tax in invoice.taxes]
+    assert sum(gst) * 100 == (charged + 19800) // 39600
+    for row in focus:
+        assert row["InvoiceId"] == "demo-2027-01"
+        assert row["ChargePeriodStart"] < row["ChargePeriodEnd"]
+        assert bool(row["PricingUnit"]) == (row["ChargeCategory"] == "Usage")
+
+
+def test_a_month_ends_at_the_fleets_midnight_and_then_stays_as_it_is():
+    yard = VirtualYard(FLEET)
+    end_january(yard, early_s=100)
+    before, across = yard.run(60), yard.run(60)
+    january, february = yard.ask(api.STATEMENT, month=JANUARY), yard.ask(api.STATEMENT)
+    assert [line.id for line in january.lines] == ["first", before.id]
+    assert [line.id for line in february.lines] == [across.id]
+    assert (january.final, february.final) == (True, False)
+    assert february.opening_ticks == january.closing_ticks
+    days = yard.ask(api.SPENDING, steps=3).steps
+    assert [day.amount_ticks for day in days] == [0, 27300, 27300]
+    assert days[-1].start.timestamp() == FEBRUARY_BEGINS
+
+
+def test_pages_hold_each_line_once_and_no_other_orgs():
+    yard = VirtualYard(FLEET)
+    yard.add_org("other")
+    labels = {f"label{n}": "x" * 255 for n in range(64)}
+    ids = [yard.run(1, labels=labels).id for _ in range(40)]
+    first = yard.ask(api.STATEMENT)
+    second = yard.ask(api.STATEMENT, after=first.next)
+    assert [line.id for line in first.lines + second.lines] == ["first", *ids]
+    assert second.next is None
+    assert [line.kind for line in yard.ask(api.STATEMENT, "other").lines] == ["top-up"]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1"])
+def test_a_name_is_never_a_formula(name):
+    yard = VirtualYard(FLEET)
+    yard.run(1, name=name)
+    statement = yard.ask(api.STATEMENT)
+    charge = rows(statement_csv(statement))[-1]
+    assert charge["name"] == rows(focus_csv(statement))[0]["ResourceName"] == f"'{name}"
+    assert charge["amount"] == "-0.001264"
+
+
+@pytest.mark.parametrize(("month", "why"), [("2027-13", "not a month"), ("2027-02", "not begun")])
+def test_a_bad_month_is_refused(month, why):
+    with pytest.raises(PodyardError, match=why):
+        VirtualYard(FLEET).ask(api.INVOICE, month=month)
