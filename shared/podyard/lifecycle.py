@@ -23,12 +23,15 @@ class Attempt(Struct, omit_defaults=True):
 
     number: int
     grant: Grant
+    placed_at: Instant = 0.0
     held: bool = False
     refused: bool = False
     nonce: str | None = None
     evidence: dict[str, Signed] = {}
     admitted: bool = False
     rejection: str | None = None
+    recall: str | None = None
+    """Why the scheduler wants its hosts back."""
     started_at: Instant | None = None
     report: Report | None = None
     """The lead worker's."""
@@ -119,7 +122,7 @@ def _move(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
     job.state = TRANSITIONS[step] or event.state  # type: ignore[attr-defined]
     match event:
         case ev.JobPlaced():
-            job.attempts.append(Attempt(event.attempt, event.grant))
+            job.attempts.append(Attempt(event.attempt, event.grant, at))
             job.reason = None
         case ev.AttemptStarted():
             job.attempts[-1].started_at = at
@@ -153,6 +156,8 @@ def _note(attempt: Attempt, event: ev.AttemptEvent) -> bool:
             attempt.report, attempt.certificate = event.report, event.certificate
         case ev.CreditRefused():
             attempt.refused = True
+        case ev.AttemptRecalled():
+            attempt.recall = event.reason
         case ev.AttemptRejected():
             attempt.rejection = event.reason
         case _:

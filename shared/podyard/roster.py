@@ -27,6 +27,8 @@ class Roster(Struct):
     workers: dict[str, Worker] = {}
     quarantined: dict[str, str] = {}
     """Hosts that failed attestation, each with why."""
+    drained: dict[str, bool] = {}
+    """Hosts that the operator has drained, each with whether by force."""
 
     @property
     def limits(self) -> Limits:
@@ -58,8 +60,11 @@ class Roster(Struct):
                 self.workers[event.worker].incarnation = None
             case ev.AttemptRejected():
                 self.quarantined |= dict.fromkeys(event.hosts, event.reason)
+            case ev.HostsDrained():
+                self.drained |= dict.fromkeys(event.hosts, event.force)
             case ev.HostsResumed():
                 for host in event.hosts:
+                    self.drained.pop(host, None)
                     self.quarantined.pop(host, None)
         return True
 
@@ -94,6 +99,7 @@ _ABOUT_THE_ROSTER = frozenset(
         ev.WorkerLeaving,
         ev.WorkerLost,
         ev.AttemptRejected,
+        ev.HostsDrained,
         ev.HostsResumed,
     }
 )

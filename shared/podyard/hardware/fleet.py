@@ -58,6 +58,8 @@ class Block(Struct, frozen=True, omit_defaults=True):
     topology: Shape | None = None
     order: int = 0
     shares: bool = False
+    cpu_jobs: bool = False
+    """Jobs without an accelerator may use its cores too."""
     job_gpus: tuple[int, ...] | None = None
     reservation: Reservation | None = None
 

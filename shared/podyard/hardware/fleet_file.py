@@ -19,7 +19,7 @@ from podyard.hardware.catalogue import EIGHTH, WHOLE, Family, Gpu, Machine
 from podyard.hardware.fleet import Block, Fleet, Limits, Reservation, Sandbox, Seller
 from podyard.hardware.names import ANY, FRACTION, NONE
 from podyard.hardware.toml_places import Place, line_of
-from podyard.hardware.tpu import CUBE, GENERATIONS
+from podyard.hardware.tpu import CUBE, GENERATIONS, is_cubes
 from podyard.messages.decoding import explain
 from podyard.money import QUANTA_S, Price, Tax, is_abn, parse_cents
 
@@ -67,6 +67,7 @@ class _Block(_Table):
     topology: str | None = None
     order: int = 0
     shares: bool = False
+    cpu_jobs: bool = False
     job_gpus: _Count | list[_Count] | None = None
     reservation: Reservation | None = None
 
@@ -151,6 +152,8 @@ def _resolve(file: _File) -> Fleet:
         if hosts > MAX_HOSTS:
             raise _Mistake((*place, "hosts"), f"A fleet may have at most {MAX_HOSTS:,} hosts.")
         _require_price(machines[block.machine], prices, place)
+        if block.cpu_jobs:
+            _require_price(Machine(cpus=1, memory_mib=1), prices, place)
 
     used = {block.machine: machines[block.machine] for block in blocks.values()}
     return Fleet(
@@ -251,6 +254,7 @@ def _block(entry: _Block, machines: dict[str, Machine], place: Place) -> Block:
         topology=topology,
         order=entry.order,
         shares=entry.shares,
+        cpu_jobs=entry.cpu_jobs,
         job_gpus=None if counts is None else tuple(counts),
         reservation=entry.reservation,
     )
@@ -266,7 +270,7 @@ def _pod(entry: _Block, machine: Machine, place: Place) -> tuple[tuple[int, ...]
     edges = re.split(r"\s*x\s*", entry.topology.strip().lower())
     shape = tuple(int(edge) for edge in edges if re.fullmatch(r"[1-9][0-9]{0,3}", edge))
     chips = math.prod(shape)
-    cubes = len(shape) == 3 and all(edge % CUBE == 0 for edge in shape)
+    cubes = is_cubes(shape)
     legal = len(edges) == len(shape) == generation.dimensions and (
         cubes or shape in generation.small
     )

@@ -18,6 +18,8 @@ class Generation:
     """The number in a slice's name counts cores: `v5p-8` is four chips, `v6e-8` is eight."""
     small: tuple[Shape, ...]
     max_cubes: int = 0
+    ring: int = 0
+    """In a 2D pod, the length at which an axis closes into a ring."""
 
     @property
     def dimensions(self) -> int:
@@ -35,11 +37,21 @@ class Generation:
         return {math.prod(s): s for s in sorted([*self.small, *boxes], key=sum, reverse=True)}
 
     def allows(self, shape: Shape) -> bool:
-        whole_cubes = len(shape) == 3 and all(edge > 0 and edge % CUBE == 0 for edge in shape)
-        return shape in self.small or (whole_cubes and math.prod(shape) <= self.max_cubes * CUBE**3)
+        few_enough = math.prod(shape) <= self.max_cubes * CUBE**3
+        return shape in self.small or (is_cubes(shape) and few_enough)
+
+    def wraps(self, shape: Shape) -> tuple[bool, ...]:
+        """For each axis of a slice, whether its ends are joined."""
+        if self.max_cubes:
+            return (is_cubes(shape),) * len(shape)
+        return tuple(edge == self.ring for edge in shape)
 
     def name(self, chips: int) -> str:
         return f"{self.prefix}-{chips * self.cores_per_chip}"
+
+
+def is_cubes(shape: Shape) -> bool:
+    return len(shape) == 3 and all(edge > 0 and edge % CUBE == 0 for edge in shape)
 
 
 _EARLY = ((2, 2), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
@@ -47,10 +59,10 @@ _LITE = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
 _UNDER_A_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
 
 GENERATIONS = {
-    "v2": Generation("v2", 2, _EARLY),
-    "v3": Generation("v3", 2, (*_EARLY, (16, 32), (32, 32))),
+    "v2": Generation("v2", 2, _EARLY, ring=16),
+    "v3": Generation("v3", 2, (*_EARLY, (16, 32), (32, 32)), ring=32),
     "v4": Generation("v4", 2, _UNDER_A_CUBE, max_cubes=64),
-    "v5e": Generation("v5litepod", 1, _LITE),
+    "v5e": Generation("v5litepod", 1, _LITE, ring=16),
     "v5p": Generation("v5p", 2, _UNDER_A_CUBE, max_cubes=96),
-    "v6e": Generation("v6e", 1, _LITE),
+    "v6e": Generation("v6e", 1, _LITE, ring=16),
 }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from podyard.errors import Code, PodyardError
-from podyard.messages import accounts, replies, requests
+from podyard.messages import accounts, replies, requests, scheduling
 from podyard.messages.facts import Role
 
 Q = TypeVar("Q")
@@ -50,6 +50,11 @@ STOP = Endpoint("jobs.stop", requests.JobId, replies.Job, "member")
 GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
 LIST = Endpoint("jobs.list", requests.ListJobs, replies.JobPage, "viewer")
 POOLS = Endpoint("pools.list", requests.Nothing, replies.Pools, "viewer")
+HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage, "viewer")
+BOOK = Endpoint("bookings.create", scheduling.BookingRequest, scheduling.Booking, "member")
+STOP_BOOKING = Endpoint("bookings.stop", requests.JobId, scheduling.Booking, "member")
+GET_BOOKING = Endpoint("bookings.get", requests.JobId, scheduling.Booking, "viewer")
+BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage, "viewer")
 BALANCE = Endpoint("balance.get", requests.Nothing, replies.Balance, "viewer")
 STATEMENT = Endpoint("statements.get", accounts.GetStatement, accounts.Statement, "viewer")
 INVOICE = Endpoint("invoices.get", accounts.GetInvoice, accounts.Invoice, "viewer")
@@ -73,6 +78,9 @@ ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)
 REMOVE_USER = Endpoint("users.remove", requests.RemoveUser, replies.Org)
 ADD_CREDIT = Endpoint("credit.add", requests.AddCredit, replies.Balance)
 LIST_HOSTS = Endpoint("hosts.list", requests.Nothing, replies.HostList)
+ALL_HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage)
+ALL_BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage)
+DRAIN = Endpoint("hosts.drain", scheduling.Drain, replies.HostList)
 RESUME = Endpoint("hosts.resume", requests.Hosts, replies.HostList)
 BEAT = Endpoint("workers.beat", requests.Beat, replies.Done)
 TICK = Endpoint("workers.tick", requests.Nothing, replies.Done)

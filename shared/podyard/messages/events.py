@@ -10,6 +10,7 @@ from podyard.messages.facts import (
     Enrolment,
     File,
     Grant,
+    GroupSeat,
     Operands,
     Outcome,
     Report,
@@ -18,7 +19,9 @@ from podyard.messages.facts import (
     State,
 )
 from podyard.messages.requests import JobRequest
+from podyard.messages.scheduling import BookingRequest
 from podyard.shapes import Shape
+from podyard.units import Instant
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag=True):
@@ -36,6 +39,11 @@ class JobEvent(Event, frozen=True):
 class AttemptEvent(JobEvent, frozen=True):
     attempt: int
     """Counted from 1."""
+
+
+class BookingEvent(Event, frozen=True):
+    booking: str
+    org: str
 
 
 # Capacity
@@ -60,6 +68,13 @@ class WorkerRemoved(Event, frozen=True):
 class WorkerLost(Event, frozen=True):
     worker: str
     incarnation: str
+
+
+class HostsDrained(Event, frozen=True):
+    """They take nothing more. With `force`, what runs on them is sent back to the queue."""
+
+    hosts: tuple[str, ...]
+    force: bool = False
 
 
 class HostsResumed(Event, frozen=True):
@@ -135,10 +150,19 @@ class JobSubmitted(JobEvent, frozen=True):
     asks: tuple[Ask, ...]
     inputs: dict[str, File] = {}
     operands: Operands | None = None
+    unranked: bool = False
+    """Its `asks` are equally good, and not an order of preference."""
+    holds: GroupSeat | None = None
 
     def summary(self) -> dict[str, Any]:
         asked = ",".join(map(str, self.asks))
         return Event.summary(self) | {"task": self.request.task.kind, "gpu": asked}
+
+
+class JobPromised(JobEvent, frozen=True):
+    """The job heads its queue, and no later job may delay it past `start`. None takes that back."""
+
+    start: Instant | None
 
 
 class JobPlaced(AttemptEvent, frozen=True):
@@ -150,6 +174,12 @@ class JobPlaced(AttemptEvent, frozen=True):
 
 class StopRequested(JobEvent, frozen=True):
     """Asks the lead worker to end a placed job. The job is never tried again."""
+
+    reason: str
+
+
+class AttemptRecalled(AttemptEvent, frozen=True):
+    """Asks the attempt's workers to end it as `interrupted`: it is free, and runs again."""
 
     reason: str
 
@@ -172,6 +202,32 @@ class AttemptClosed(AttemptEvent, frozen=True):
     """The lead's report stands. Without it, any outputs are dropped."""
     billed_s: int = 0
     reason: str | None = None
+
+
+class BookingMade(BookingEvent, frozen=True):
+    """Also its payment: the grant's price for the grant's limit."""
+
+    user: str
+    request: BookingRequest
+    start: Instant
+    grant: Grant
+
+
+class BookingMoved(BookingEvent, frozen=True):
+    """Its hosts went out of service before it began, and it has others at the same price."""
+
+    grant: Grant
+
+
+class BookingStopped(BookingEvent, frozen=True):
+    """It takes no more jobs. It keeps its devices until those that it has are gone."""
+
+    reason: str
+    refund_ticks: int = 0
+
+
+class BookingEnded(BookingEvent, frozen=True):
+    """Its devices are free."""
 
 
 # Billing

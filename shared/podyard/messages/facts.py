@@ -15,6 +15,10 @@ Role = Literal["viewer", "member", "admin"]
 ROLES: tuple[Role, ...] = ("viewer", "member", "admin")
 """Each may do all that those before it may."""
 
+Span = Literal["host", "sub-block", "block", "zone"]
+SPANS: tuple[Span, ...] = ("host", "sub-block", "block", "zone")
+"""The domains that can hold a job, from the fastest interconnect to the slowest."""
+
 # The names in a pulled folder.
 OUTPUTS, ATTEMPTS = "outputs", "attempts"
 CERTIFICATE_NAME = "certificate.json"
@@ -88,6 +92,26 @@ class Instance(Fact, frozen=True):
     """Of each device."""
 
 
+class SlicePlace(Fact, frozen=True):
+    """Where a TPU slice lies: a box of chips in one sub-block, or whole cubes anywhere in a pod."""
+
+    shape: Shape
+    wraps: tuple[bool, ...]
+    """For each axis of `shape`, whether its ends are joined."""
+    origin: Shape | None = None
+    extent: Shape | None = None
+    """The box's `shape` along the pod's axes, for it may lie turned."""
+    cubes: tuple[int, ...] = ()
+
+
+class GroupSeat(Fact, frozen=True):
+    """Marks a job that is an instance of a group, and holds one whole host for it."""
+
+    group: str
+    hosts: tuple[str, ...]
+    """The blocks or sub-blocks that the host may be in."""
+
+
 class Grant(Fact, frozen=True):
     """All that is fixed when an attempt is placed. A later fleet changes none of it."""
 
@@ -97,6 +121,7 @@ class Grant(Fact, frozen=True):
     instance_type: str
     zone: str
     instances: tuple[Instance, ...]
+    """One for each host, in the order of their ranks."""
     price: Price
     """For the whole attempt."""
     currency: str
@@ -104,6 +129,11 @@ class Grant(Fact, frozen=True):
     limit_s: int
     cut_short: bool = False
     """The limit is what the balance covered, so reaching it means `out_of_credit`."""
+    span: Span = "host"
+    """The tightest domain that holds all its hosts."""
+    slice: SlicePlace | None = None
+    ends_by: Instant | None = None
+    """The end of its booking, which ends it even if its limit has not."""
 
     @property
     def lead(self) -> str:

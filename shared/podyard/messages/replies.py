@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from podyard.messages.facts import LIVE, Outcome, Role, State
+from podyard.messages.facts import LIVE, Outcome, Role, Span, State
 
 
 class Reply(Struct, frozen=True):
@@ -17,6 +17,13 @@ class Done(Reply, frozen=True):
 
 class Slice(Reply, frozen=True):
     shape: str
+    wraparound: tuple[bool, ...] = ()
+    """For each axis of the shape."""
+    origin: tuple[int, ...] | None = None
+    extent: tuple[int, ...] | None = None
+    """Once placed, the box of chips that it has in its hosts' sub-block."""
+    cubes: tuple[int, ...] = ()
+    """Or else, the whole cubes that it has."""
 
 
 class Job(Reply, frozen=True, kw_only=True):
@@ -36,6 +43,10 @@ class Job(Reply, frozen=True, kw_only=True):
     instance_type: str | None
     zone: str | None
     hosts: list[str]
+    span: Span | None = None
+    booking: str | None = None
+    group: str | None = None
+    priority: int = 0
     submitted_at: datetime
     expected_start: datetime | None
     started_at: datetime | None

@@ -44,6 +44,7 @@ class JobId(Strict, frozen=True):
 class ListJobs(Strict, frozen=True):
     state: State | None = None
     labels: _Labels = {}
+    booking: _Text | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
     before: _Offset | None = None
     """The `next` of the page before."""

@@ -1,0 +1,117 @@
+"""Bookings, drains and the map of the fleet: what is asked about them, and what is answered."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from podyard.messages.facts import Span
+from podyard.messages.replies import Reply, Slice
+from podyard.messages.tasks import YEAR_S, Strict
+
+_Text = Annotated[str, Meta(min_length=1, max_length=255)]
+_Time = Annotated[
+    _Text, Meta(description="Such as 22:00 or 2027-03-01 22:00; in the fleet's zone if unmarked.")
+]
+_Offset = Annotated[int, Meta(ge=0, le=2**62)]
+
+BOOKING_PREFIX = "booking-"
+
+BookingState = Literal["booked", "active", "ended", "stopped"]
+Health = Literal["up", "draining", "drained", "quarantined", "down"]
+
+
+class BookingRequest(Strict, frozen=True):
+    gpu: _Text | Annotated[tuple[_Text, ...], Meta(min_length=1, max_length=16)]
+    start: _Time
+    end: _Time | None = None
+    for_s: Annotated[int, Meta(ge=1, le=YEAR_S)] | None = None
+    key: _Text | None = None
+    zone: _Text | None = None
+    within: Literal["sub-block", "block"] | None = None
+    name: _Text | None = None
+
+    def __post_init__(self) -> None:
+        if (self.end is None) == (self.for_s is None):
+            raise ValueError("A booking has either `end` or `for_s`")
+
+
+class ListBookings(Strict, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=500)] = 100
+    before: _Offset | None = None
+    """The `next` of the page before."""
+
+
+class Drain(Strict, frozen=True):
+    patterns: Annotated[tuple[_Text, ...], Meta(min_length=1)]
+    force: bool = False
+
+
+class MapHosts(Strict, frozen=True):
+    hosts: _Text = "*"
+    """A name or glob of blocks, sub-blocks or hosts."""
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 500
+    offset: _Offset = 0
+    """The `next` of the page before."""
+
+
+class Booking(Reply, frozen=True, kw_only=True):
+    id: str
+    org: str
+    user: str
+    name: str | None
+    state: BookingState
+    reason: str | None
+    gpu: str
+    count: int
+    share: float | None
+    slice: Slice | None
+    span: Span
+    instance_type: str
+    zone: str
+    hosts: list[str]
+    start: datetime
+    end: datetime
+    timezone: str
+    """The fleet's."""
+    charge: str
+    charge_ticks: int
+    currency: str
+
+
+class BookingPage(Reply, frozen=True):
+    bookings: list[Booking]
+    next: int | None
+
+
+class HostUse(Reply, frozen=True, omit_defaults=True):
+    """A job or a booking on a host. A tenant sees the `id` and `org` of its own alone."""
+
+    kind: Literal["job", "instance", "booking"]
+    id: str | None
+    org: str | None
+    devices: tuple[int, ...]
+    share: float | None
+    slice: Slice | None
+    start: datetime
+    end: datetime | None
+    """At the latest. A group's instance has none."""
+
+
+class HostView(Reply, frozen=True):
+    name: str
+    zone: str
+    instance_type: str
+    gpu: str | None
+    gpus: int
+    origin: tuple[int, ...] | None
+    """On a TPU host, where its first chip lies in its sub-block: a cube, or else the whole pod."""
+    health: Health
+    reason: str | None
+    uses: list[HostUse]
+
+
+class HostPage(Reply, frozen=True):
+    hosts: list[HostView]
+    total: int
+    next: int | None
