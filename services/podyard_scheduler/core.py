@@ -15,17 +15,19 @@ from podyard.lifecycle import JobRecord, Jobs
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
-from podyard.messages.facts import LIVE, File, State
+from podyard.messages.facts import LIVE, File, Materials, State
 from podyard.messages.replies import Job, JobPage, Pools
 from podyard.messages.requests import JobId, JobRequest, ListJobs, Nothing
-from podyard.messages.tasks import Kernel
+from podyard.messages.tasks import Kernel, Program
+from podyard.storage import Storage
 from podyard.units import Instant
 from podyard_scheduler import intake
 from podyard_scheduler.closing import close
 from podyard_scheduler.credit import Credit
-from podyard_scheduler.history import SettledJobs, Uploads, fingerprint
+from podyard_scheduler.history import SettledJobs, fingerprint
 from podyard_scheduler.hosts import Hosts
 from podyard_scheduler.offers import Demand, Offers
+from podyard_scheduler.programs import read_materials
 from podyard_scheduler.queue import Queue, shortfall
 from podyard_scheduler.views import job_view, pool_views
 
@@ -50,7 +52,7 @@ class Scheduler(Core[SchedulerState]):
         self._entropy = entropy
         self._roster, self._live = state.roster, state.jobs.live
         self._credit = state.credit = defaultdict(Credit, state.credit)
-        self._settled, self._uploads = SettledJobs(history), Uploads(history)
+        self._settled, self._storage = SettledJobs(history), Storage(history)
         self._queue = Queue()
         self._by_key: dict[tuple[str, str | None], JobRecord] = {}
         self._news: dict[str, JobRecord] = {}
@@ -67,10 +69,12 @@ class Scheduler(Core[SchedulerState]):
         if isinstance(event, ev.JobEvent):
             if job := self.state.jobs.apply(event, at):
                 self._follow(job, event)
+                if job.id not in self._live:
+                    self._storage.keep(job, at)
         elif isinstance(event, ev.CreditAdded):
             self._change_credit(event.org, event.ticks, 0)
-        elif isinstance(event, ev.FileStored):
-            self._uploads.add(event)
+        else:
+            self._storage.apply(event, at)
 
     def _follow(self, job: JobRecord, event: ev.JobEvent) -> None:
         """Keep all that derives from the jobs in step with an event that has changed one."""
@@ -165,8 +169,12 @@ class Scheduler(Core[SchedulerState]):
         asks, operands = intake.read_asks(request, self._roster), None
         inputs: dict[str, File] = {}
         if isinstance(request.task, Kernel):
-            inputs, operands = intake.read_operands(request.task, org, self._uploads, self._roster)
-        event = ev.JobSubmitted(self._new_id(), org, caller.user, request, asks, inputs, operands)
+            self._storage.check_room(org, fleet.limits)
+            inputs, operands = intake.read_operands(request.task, org, self._storage, self._roster)
+        materials = self._materials(caller, request, now)
+        event = ev.JobSubmitted(
+            self._new_id(), org, caller.user, request, asks, inputs, operands, materials
+        )
 
         tiers = self.offers.find(Demand.of(event))
         if operands:
@@ -181,6 +189,14 @@ class Scheduler(Core[SchedulerState]):
             )
         yield event
         return self._view(self._live[event.job])
+
+    def _materials(self, caller: Caller, request: JobRequest, now: Instant) -> Materials | None:
+        def find_job(job_id: str) -> JobRecord | None:
+            return self._live.get(self.get(caller, JobId(job_id), now).id)
+
+        if isinstance(request.task, Program):
+            return read_materials(request.task, caller.org, self._storage, self._roster, find_job)
+        return None
 
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Job]:
         job = self._live.get(request.id)

@@ -1,4 +1,4 @@
-"""What the scheduler keeps out of memory: settled jobs, and orgs' uploads."""
+"""What the scheduler keeps out of memory: settled jobs."""
 
 import hashlib
 import sqlite3
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import msgspec
 
 from podyard.lifecycle import JobRecord
-from podyard.messages.events import FileStored
 from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest, ListJobs
 
@@ -60,20 +59,3 @@ class SettledJobs:
         query += " ORDER BY number DESC LIMIT ?"
         for number, view in self._db.execute(query, [*values, wanted.limit + 1]).fetchall():
             yield number, _decode_job(view)
-
-
-class Uploads:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-        db.execute(
-            "CREATE TABLE IF NOT EXISTS uploads (org, digest, event, PRIMARY KEY (org, digest))"
-        )
-
-    def add(self, event: FileStored) -> None:
-        row = event.org, event.file.digest, _encode(event)
-        self._db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?)", row)
-
-    def find(self, org: str, digest: str) -> FileStored | None:
-        query = "SELECT event FROM uploads WHERE org = ? AND digest = ?"
-        row = self._db.execute(query, (org, digest)).fetchone()
-        return msgspec.json.decode(row[0], type=FileStored) if row else None

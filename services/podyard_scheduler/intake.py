@@ -11,8 +11,8 @@ from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import Array, Conv2d, Kernel
 from podyard.roster import Roster
 from podyard.shapes import Shape
+from podyard.storage import Storage
 from podyard.units import MIB, format_size
-from podyard_scheduler.history import Uploads
 
 _FLOAT = 4
 _NPY_HEADER = 128
@@ -30,13 +30,13 @@ def read_asks(request: JobRequest, roster: Roster) -> tuple[Ask, ...]:
 
 
 def read_operands(
-    task: Kernel, org: str, uploads: Uploads, roster: Roster
+    task: Kernel, org: str, storage: Storage, roster: Roster
 ) -> tuple[dict[str, File], Operands]:
     """The uploaded files that a kernel reads, and the shapes and sizes of its arrays."""
     files, found = {}, {}
     for name, array in task.arrays().items():
         try:
-            found[name], file = _shape(array, org, uploads)
+            found[name], file = _shape(array, org, storage)
         except PodyardError as error:
             raise error.at(f"task.{name}") from None
         if file:
@@ -65,14 +65,12 @@ def check_real_size(operands: Operands, roster: Roster) -> None:
         )
 
 
-def _shape(array: Array, org: str, uploads: Uploads) -> tuple[Shape, File | None]:
+def _shape(array: Array, org: str, storage: Storage) -> tuple[Shape, File | None]:
     if array.shape is not None:
         return array.shape, None
     if array.file is None:
         return shapes.nested_shape(array.values), None
-    stored = uploads.find(org, array.file)
-    if stored is None:
-        raise PodyardError(Code.NOT_FOUND, f"{org} has no file {array.file}. Upload it first.")
+    stored = storage.require_upload(org, array.file)
     if stored.shape is None:
         raise PodyardError(Code.BAD_ARRAY, stored.flaw or "This is not an array.")
     return stored.shape, stored.file

@@ -20,6 +20,8 @@ class Code(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     INSUFFICIENT_CREDIT = "insufficient_credit"
     QUEUE_FULL = "queue_full"
+    QUOTA_EXCEEDED = "quota_exceeded"
+    NO_SANDBOX = "no_sandbox"
     KEY_CONFLICT = "key_conflict"
     NOT_FOUND = "not_found"
     ALREADY_EXISTS = "already_exists"

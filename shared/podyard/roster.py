@@ -20,6 +20,7 @@ class Worker(Struct):
     """None until it joins, and once it is lost."""
     leaving: bool = False
     memory_bytes: int | None = None
+    no_sandbox: str | None = None
 
 
 class Roster(Struct):
@@ -53,7 +54,7 @@ class Roster(Struct):
             case ev.WorkerJoined():
                 worker = self._worker(event.worker)
                 worker.incarnation, worker.leaving = event.incarnation, False
-                worker.memory_bytes = event.memory_bytes
+                worker.memory_bytes, worker.no_sandbox = event.memory_bytes, event.no_sandbox
             case ev.WorkerLeaving() if self.is_alive(event.worker, event.incarnation):
                 self.workers[event.worker].leaving = True
             case ev.WorkerLost() if self.is_alive(event.worker, event.incarnation):

@@ -13,6 +13,8 @@ from podyard.messages import api
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.decoding import decode
 from podyard.messages.facts import ROLES
+from podyard.messages.programs import WriteStream
+from podyard.messages.requests import PutFile
 from podyard.units import KIB, format_size
 
 INTERNAL = PodyardError(
@@ -41,7 +43,7 @@ class Call:
                     f"and {caller.user} is a {caller.role}.",
                 )
         most = limits.request_kib * KIB
-        if len(message.data) > most and endpoint is not api.PUT_FILE:
+        if len(message.data) > most and endpoint.request not in (PutFile, WriteStream):
             raise PodyardError(
                 Code.TOO_LARGE,
                 f"The request is {len(message.data):,} bytes, and this yard takes up to "

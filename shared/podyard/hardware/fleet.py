@@ -24,11 +24,25 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     """For each org."""
     worker_memory_mib: _Positive | None = None
     """The real memory that a worker gives to operands. By default, half of its machine's."""
+    job_memory_mib: _Positive | None = None
+    """The real memory of one sandbox, if less than its instance's. By default, the worker's."""
+    job_disk_mib: _Positive = 4096
+    job_processes: _Positive = 512
+    """Threads count too."""
+    log_mib: _Positive = 64
+    storage_mib: _Positive = 20 * 1024
+    """For each org: its images, uploads, outputs and logs."""
+    keep_days: Annotated[float, Meta(gt=0, le=36500)] = 30
+    """How long uploads, outputs and logs last."""
+    worker_cache_mib: _Positive = 16 * 1024
+    """Unpacked images, inputs and packages that no job is using."""
 
 
 class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
     enabled: bool = True
     network: bool = False
+    index: str | None = None
+    """Where images' packages come from. By default, wherever the worker's pip looks."""
 
 
 class Seller(Struct, frozen=True, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ from podyard.messages.facts import (
     File,
     Grant,
     GroupSeat,
+    Materials,
     Operands,
     Outcome,
     Report,
@@ -150,6 +151,7 @@ class JobSubmitted(JobEvent, frozen=True):
     asks: tuple[Ask, ...]
     inputs: dict[str, File] = {}
     operands: Operands | None = None
+    materials: Materials | None = None
     unranked: bool = False
     """Its `asks` are equally good, and not an order of preference."""
     holds: GroupSeat | None = None
@@ -303,6 +305,8 @@ class WorkerJoined(Event, frozen=True):
     worker: str
     incarnation: str
     memory_bytes: int
+    no_sandbox: str | None = None
+    """Why no sandbox can run on its machine, and the remedy."""
 
 
 class WorkerLeaving(Event, frozen=True):
@@ -318,7 +322,17 @@ class InstancesReset(AttemptEvent, frozen=True):
 
 
 class AttemptStarted(AttemptEvent, frozen=True):
-    pass
+    rendezvous: tuple[str, int] | None = None
+    """The address and port at which ranks on other workers reach rank 0."""
+
+
+class GangHalted(AttemptEvent, frozen=True):
+    """Tells the attempt's other workers to end their ranks."""
+
+    worker: str
+    outcome: Outcome
+    reason: str | None
+    exit_code: int | None = None
 
 
 class AttemptEnded(AttemptEvent, frozen=True):
@@ -343,6 +357,32 @@ class FileStored(Event, frozen=True):
 
     def summary(self) -> dict[str, Any]:
         return {"org": self.org, "file": self.file.digest, "size": self.file.size}
+
+
+class ImagePushed(Event, frozen=True):
+    org: str
+    name: str
+    user: str
+    file: File
+
+
+class ImageRemoved(Event, frozen=True):
+    org: str
+    name: str
+
+
+class StorageFreed(Event, frozen=True):
+    """A user has deleted the files of these jobs, and perhaps all of the org's uploads."""
+
+    org: str
+    jobs: tuple[str, ...]
+    uploads: bool
+
+
+class FilesExpired(Event, frozen=True):
+    """Every upload, output and log from before this time is gone. Images and certificates stay."""
+
+    before: float
 
 
 def _leaves(kind: type[Event]) -> list[type[Event]]:

@@ -79,6 +79,29 @@ class Operands(Fact, frozen=True):
     """What the worker needs: the device's share, and room for the kernel's own copies."""
 
 
+class Materials(Fact, frozen=True):
+    """What a program's image and inputs stood for when its job was taken."""
+
+    image: File | None = None
+    inputs: dict[str, dict[str, File]] = {}
+    """A job's outputs by their paths, or one upload under the empty path."""
+
+    def files(self) -> list[File]:
+        given = [file for files in self.inputs.values() for file in files.values()]
+        return [self.image, *given] if self.image else given
+
+
+class Setting(Fact, frozen=True):
+    """What a worker put around a program."""
+
+    sandbox: str | None
+    """The tool and its version; None where the operator has turned the sandbox off."""
+    network: bool
+    python: str
+    packages: dict[str, str] = {}
+    """The digest of the wheel of each `name==version` that the image's requirements brought."""
+
+
 class Instance(Fact, frozen=True):
     """What an attempt owns on one host."""
 
@@ -192,6 +215,12 @@ class Report(Fact, frozen=True):
     exit_code: int | None = None
     log: File | None = None
     outputs: dict[str, File] = {}
+    turns: File | None = None
+    """Where the log turns from stdout to stderr and back."""
+    setting: Setting | None = None
+
+    def files(self) -> list[File]:
+        return [file for file in (self.log, self.turns, *self.outputs.values()) if file]
 
     def billed_s(self, grant: Grant) -> int:
         if self.run_s is None or self.outcome in FREE:

@@ -117,6 +117,8 @@ class Page(Reply, frozen=True):
     attempt: int
     end: bool
     """Nothing follows, and nothing ever will."""
+    stderr: list[tuple[int, int]] = []
+    """In a log, the spans of `data` that went to stderr, each as its start and its end."""
 
 
 class FileInfo(Reply, frozen=True):

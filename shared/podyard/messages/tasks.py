@@ -1,6 +1,7 @@
 """What a job does."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -8,6 +9,7 @@ from podyard import shapes
 from podyard.shapes import Shape
 
 YEAR_S = 366 * 86400
+BASE_IMAGE = "python:base"
 
 Digest = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 _Size = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -80,5 +82,51 @@ class Sleep(_Task, frozen=True, tag="sleep"):
     seconds: Annotated[float, Meta(ge=0, le=YEAR_S)]
 
 
+class Input(Strict, frozen=True):
+    """An uploaded `file`, an uploaded tar archive of a `folder`, or the outputs of a `job`."""
+
+    file: Digest | None = None
+    folder: Digest | None = None
+    job: Annotated[str, Meta(max_length=255)] | None = None
+
+    def __post_init__(self) -> None:
+        if sum(form is not None for form in (self.file, self.folder, self.job)) != 1:
+            raise ValueError("An input has one of `file`, `folder` and `job`")
+
+
+class Program(_Task, frozen=True, kw_only=True):
+    """A tenant's own code, which runs only in a sandbox."""
+
+    image: Annotated[str, Meta(max_length=255)] = BASE_IMAGE
+    env: dict[str, str] = {}
+    inputs: Annotated[dict[str, Input], Meta(max_length=64)] = {}
+    has_door: ClassVar[bool] = False
+    """It inherits a socket, named in PODYARD_DOOR_FD, on which its owner's streams arrive."""
+
+    def __post_init__(self) -> None:
+        for name in self.env:
+            if not (name.isascii() and name.isidentifier()):
+                raise ValueError(f"{name!r} cannot be the name of an environment variable")
+        for name in self.inputs:
+            if not re.fullmatch(r"\w[\w.-]{0,59}", name):
+                raise ValueError(
+                    f"{name!r} cannot be the name of an input. Use letters, digits, '.' and '-'"
+                )
+        if any("\0" in text for text in (*self.command(), *self.env.values())):
+            raise ValueError("An argument or a variable cannot hold a NUL character")
+
+    def command(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+
+class Command(Program, frozen=True, kw_only=True, tag="command"):
+    argv: Annotated[tuple[str, ...], Meta(min_length=1)]
+    each_host: bool = False
+    """One rank on every host of a gang. Otherwise it runs on the first alone."""
+
+    def command(self) -> tuple[str, ...]:
+        return self.argv
+
+
 Kernel = Matmul | Conv2d
-Task = Matmul | Conv2d | Sleep
+Task = Matmul | Conv2d | Sleep | Command

@@ -1,0 +1,127 @@
+"""The requests that go with tenants' own programs: images, storage, and streams into a job."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta
+
+from podyard.messages.api import Endpoint
+from podyard.messages.replies import Done, Reply
+from podyard.messages.requests import PAGE_BYTES, Nothing
+from podyard.messages.tasks import Digest, Strict
+
+_Text = Annotated[str, Meta(max_length=255)]
+_Offset = Annotated[int, Meta(ge=0, le=2**62)]
+
+SILENCE_S = 10.0
+"""A worker closes a stream of which it has heard nothing for this long."""
+
+
+class PutImage(Strict, frozen=True):
+    name: _Text
+    file: Digest
+    """An uploaded tar archive."""
+
+
+class ImageName(Strict, frozen=True):
+    name: _Text
+
+
+class Image(Reply, frozen=True):
+    name: str
+    digest: str
+    size: int
+    user: str | None = None
+    pushed_at: datetime | None = None
+
+
+class Images(Reply, frozen=True):
+    images: list[Image]
+
+
+class FreeStorage(Strict, frozen=True):
+    jobs: Annotated[tuple[_Text, ...], Meta(max_length=1000)] = ()
+    uploads: bool = False
+
+
+class Usage(Reply, frozen=True):
+    """In bytes. A file that is in several of the parts counts once in `used`."""
+
+    used: int
+    quota: int
+    images: int
+    uploads: int
+    outputs: int
+    keep_days: float
+    largest_jobs: dict[str, int]
+
+
+class OpenStream(Strict, frozen=True):
+    id: _Text
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    """Without one, the stream goes to the door of a task that has one."""
+
+
+class Connect(Strict, frozen=True):
+    """The gateway's word to a worker that `user` may have a stream."""
+
+    org: str
+    user: str
+    attempt: int
+    to: OpenStream
+
+
+class Opened(Reply, frozen=True):
+    worker: str
+    stream: str
+
+
+class WriteStream(Strict, frozen=True):
+    stream: _Text
+    offset: _Offset = 0
+    data: Annotated[bytes, Meta(max_length=PAGE_BYTES)] = b""
+    end: bool = False
+
+
+class Written(Reply, frozen=True):
+    received: int
+    """The offset to go on from."""
+
+
+class ReadStream(Strict, frozen=True):
+    stream: _Text
+    offset: _Offset = 0
+    """All before it has arrived, and the worker forgets it."""
+
+
+class Chunk(Reply, frozen=True):
+    data: bytes
+    end: bool
+
+
+class StreamId(Strict, frozen=True):
+    stream: _Text
+
+
+PUT_IMAGE = Endpoint("images.put", PutImage, Image, "member")
+REMOVE_IMAGE = Endpoint("images.remove", ImageName, Done, "member")
+LIST_IMAGES = Endpoint("images.list", Nothing, Images, "viewer")
+USAGE = Endpoint("storage.get", Nothing, Usage, "viewer")
+FREE_STORAGE = Endpoint("storage.free", FreeStorage, Usage, "member")
+OPEN_STREAM = Endpoint("streams.open", OpenStream, Opened, "member")
+
+
+def connect(worker: str) -> Endpoint[Connect, Opened]:
+    return Endpoint(f"connect.{worker}", Connect, Opened)
+
+
+def write_stream(worker: str) -> Endpoint[WriteStream, Written]:
+    return Endpoint(f"streams.{worker}.write", WriteStream, Written, "member")
+
+
+def read_stream(worker: str) -> Endpoint[ReadStream, Chunk]:
+    return Endpoint(f"streams.{worker}.read", ReadStream, Chunk, "member")
+
+
+def close_stream(worker: str) -> Endpoint[StreamId, Done]:
+    return Endpoint(f"streams.{worker}.close", StreamId, Done, "member")

@@ -1,0 +1,209 @@
+"""The fold of what each org keeps in the yard: uploads, images, and what its jobs left.
+
+The gateway serves from it, and the scheduler resolves a request's image and inputs by it. A file
+that travels in its event takes no room in the store, and counts against no quota.
+"""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from podyard.errors import Code, PodyardError, suggestion
+from podyard.hardware.fleet import Limits
+from podyard.lifecycle import JobRecord
+from podyard.messages import events as ev
+from podyard.messages.facts import File
+from podyard.messages.programs import Image, Usage
+from podyard.messages.tasks import BASE_IMAGE
+from podyard.units import MIB, Instant, format_size, to_datetime
+
+BASE = Image(BASE_IMAGE, f"sha256:{sha256().hexdigest()}", 0)
+"""An empty folder."""
+
+_TABLES = (
+    "uploads (org, digest, since, event, PRIMARY KEY (org, digest))",
+    "images (org, name, digest, since, event, PRIMARY KEY (org, name))",
+    "outputs (job PRIMARY KEY, org, since, files)",
+    "kept (org, digest, kind, holder, size, since, PRIMARY KEY (org, digest, kind, holder))",
+)
+_encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
+
+
+def image_name(given: str) -> str:
+    """`NAME:TAG`, where the tag is `latest` unless one is given."""
+    name = given.strip() if ":" in given else f"{given.strip()}:latest"
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._/-]{0,127}:\w[\w.-]{0,63}", name, re.ASCII):
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            f"{given!r} cannot be the name of an image. Write NAME:TAG, as in train:v2, with "
+            "letters (lower-case in the name), digits, '.', '-' and '_'.",
+        )
+    return name
+
+
+def last_outputs(job: JobRecord) -> dict[str, File]:
+    reports = [each.report for each in job.attempts if each.closed and each.closed.ran]
+    return reports[-1].outputs if reports and reports[-1] else {}
+
+
+class Storage:
+    def __init__(
+        self, db: sqlite3.Connection, on_release: Callable[[str, str], object] | None = None
+    ) -> None:
+        """`on_release` hears the org and digest of each stored file that loses a holder."""
+        self._db, self._on_release = db, on_release
+        self._used: dict[str, int] = {}
+        for table in _TABLES:
+            db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+
+    # Folding
+
+    def apply(self, event: ev.Event, at: Instant) -> None:
+        run = self._db.execute
+        match event:
+            case ev.FileStored(org, file):
+                row = org, file.digest, at, _encode(event)
+                run("REPLACE INTO uploads VALUES (?, ?, ?, ?)", row)
+                self._hold(org, [file], "uploads", "", at)
+            case ev.ImagePushed(org, name, _, file):
+                self._remove_image(org, name)
+                # An image's archive is no longer an upload, or removing it would free nothing.
+                self._release("org = ? AND digest = ? AND kind = 'uploads'", org, file.digest)
+                run("DELETE FROM uploads WHERE org = ? AND digest = ?", (org, file.digest))
+                image = org, name, file.digest, at, _encode(event)
+                run("INSERT INTO images VALUES (?, ?, ?, ?, ?)", image)
+                self._hold(org, [file], "images", name, at)
+            case ev.ImageRemoved(org, name):
+                self._remove_image(org, name)
+            case ev.StorageFreed(org, jobs, uploads):
+                for job in jobs:
+                    self._release("org = ? AND kind = 'outputs' AND holder = ?", org, job)
+                    run("UPDATE outputs SET files = NULL WHERE job = ?", (job,))
+                if uploads:
+                    self._release("org = ? AND kind = 'uploads'", org)
+                    run("DELETE FROM uploads WHERE org = ?", (org,))
+            case ev.FilesExpired(before):
+                self._release("kind != 'images' AND since < ?", before)
+                run("DELETE FROM uploads WHERE since < ?", (before,))
+                run("UPDATE outputs SET files = NULL WHERE since < ? AND files NOT NULL", (before,))
+
+    def keep(self, job: JobRecord, at: Instant) -> None:
+        """Fold a job that has settled."""
+        for attempt in job.attempts:
+            if attempt.report:
+                self._hold(job.org, attempt.report.files(), "outputs", job.id, at)
+        if outputs := last_outputs(job):
+            row = job.id, job.org, at, _encode(outputs)
+            self._db.execute("INSERT INTO outputs VALUES (?, ?, ?, ?)", row)
+
+    def _remove_image(self, org: str, name: str) -> None:
+        self._release("org = ? AND kind = 'images' AND holder = ?", org, name)
+        self._db.execute("DELETE FROM images WHERE org = ? AND name = ?", (org, name))
+
+    def _hold(self, org: str, files: Iterable[File], kind: str, holder: str, at: Instant) -> None:
+        for file in files:
+            if file.data is None:
+                if org in self._used and not self.holds(org, file.digest):
+                    self._used[org] += file.size
+                row = org, file.digest, kind, holder, file.size, at
+                self._db.execute("REPLACE INTO kept VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _release(self, where: str, *values: object) -> None:
+        released = self._db.execute(f"SELECT org, digest FROM kept WHERE {where}", values)
+        for org, digest in released.fetchall():
+            self._used.pop(org, None)
+            if self._on_release:
+                self._on_release(org, digest)
+        self._db.execute(f"DELETE FROM kept WHERE {where}", values)
+
+    # Looking up
+
+    def holds(self, org: str, digest: str) -> bool:
+        return bool(self._one("1 FROM kept WHERE org = ? AND digest = ?", org, digest))
+
+    def upload(self, org: str, digest: str) -> ev.FileStored | None:
+        """What the org has uploaded, as a file or as an image."""
+        if found := self._one("event FROM uploads WHERE org = ? AND digest = ?", org, digest):
+            return _decode(found[0], type=ev.FileStored)
+        if found := self._one("event FROM images WHERE org = ? AND digest = ?", org, digest):
+            return ev.FileStored(org, _decode(found[0], type=ev.ImagePushed).file)
+        return None
+
+    def uploaded_at(self, org: str, digest: str) -> Instant | None:
+        found = self._one("since FROM uploads WHERE org = ? AND digest = ?", org, digest)
+        return found and found[0]
+
+    def require_upload(self, org: str, digest: str) -> ev.FileStored:
+        if stored := self.upload(org, digest):
+            return stored
+        raise PodyardError(Code.NOT_FOUND, f"{org} has no file {digest}. Upload it first.")
+
+    def image(self, org: str, given: str) -> File | None:
+        """The archive that a name or a digest stands for. The base image has none."""
+        if given in (BASE.name, BASE.digest):
+            return None
+        name = given.strip() if ":" in given else f"{given.strip()}:latest"
+        query = "event FROM images WHERE org = ? AND ? IN (name, digest)"
+        if found := self._one(query, org, name):
+            return _decode(found[0], type=ev.ImagePushed).file
+        names = [image.name for image in self.images(org)]
+        tags = [each for each in names if each.partition(":")[0] == name.partition(":")[0].lower()]
+        hint = suggestion(name, tags) or suggestion(given, names)
+        raise PodyardError(
+            Code.NOT_FOUND,
+            f"{org} has no image {given!r}.{hint} `podyard images` lists them, and "
+            "`podyard push DIR NAME:TAG` makes one.",
+        )
+
+    def images(self, org: str) -> list[Image]:
+        query = "SELECT since, event FROM images WHERE org = ? ORDER BY name"
+        images = [BASE]
+        for since, encoded in self._db.execute(query, (org,)):
+            pushed = _decode(encoded, type=ev.ImagePushed)
+            file = pushed.file
+            images += [Image(pushed.name, file.digest, file.size, pushed.user, to_datetime(since))]
+        return images
+
+    def outputs(self, org: str, job_id: str) -> dict[str, File] | None:
+        """A settled job's outputs: empty if it left none, and None if they are gone."""
+        found = self._one("files FROM outputs WHERE job = ? AND org = ?", job_id, org)
+        return {} if found is None else found[0] and _decode(found[0], type=dict[str, File])
+
+    # Quotas
+
+    def used_bytes(self, org: str) -> int:
+        if org not in self._used:
+            self._used[org] = self._total("org = ?", org)
+        return self._used[org]
+
+    def check_room(self, org: str, limits: Limits, more_bytes: int = 0) -> None:
+        used, quota = self.used_bytes(org), limits.storage_mib * MIB
+        if used + more_bytes > quota:
+            more = f", and this needs {format_size(more_bytes)} more" if more_bytes else ""
+            raise PodyardError(
+                Code.QUOTA_EXCEEDED,
+                f"{org} keeps {format_size(used)} of files against a quota of "
+                f"{format_size(quota)}{more}. `podyard storage` shows how to free some.",
+            )
+
+    def usage(self, org: str, limits: Limits) -> Usage:
+        kinds = ("images", "uploads", "outputs")
+        images, uploads, outputs = (self._total("org = ? AND kind = ?", org, k) for k in kinds)
+        query = (
+            "SELECT holder, sum(size) FROM kept WHERE org = ? AND kind = 'outputs'"
+            " GROUP BY holder ORDER BY 2 DESC LIMIT 10"
+        )
+        largest = dict(self._db.execute(query, (org,)))
+        used, quota = self.used_bytes(org), limits.storage_mib * MIB
+        return Usage(used, quota, images, uploads, outputs, limits.keep_days, largest)
+
+    def _total(self, where: str, *values: object) -> int:
+        files = f"SELECT DISTINCT digest, size FROM kept WHERE {where}"
+        return int(self._one(f"total(size) FROM ({files})", *values)[0])
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._db.execute(f"SELECT {query} LIMIT 1", values).fetchone()
