@@ -1,13 +1,12 @@
 """The problems that the kernel benchmark runs: our own few, or those in a CSV file."""
 
-import csv
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TypeVar
 
-from podyard import disk
 from podyard.errors import Code, PodyardError
+from podyard_loadtest.tables import Layout, Table, find_table, read_text
 
 
 @dataclass(frozen=True)
@@ -58,37 +57,22 @@ _MAY_BE_ZERO = {"a_t", "b_t", "pad_w", "pad_h"}
 
 def read_cases(path: Path, kind: type[_Case]) -> list[_Case]:
     """The rows under the first line that names `kind`'s columns. Other columns are passed over."""
-    lines = disk.read_text(path).split("\n")
     known = [field.name for field in fields(kind)]
-    needed = [name for name in known if not hasattr(kind, name)]
-    for skipped in range(len(lines)):
-        line = lines[skipped]
-        delimiter = max(",;\t|", key=line.count)
-        header = [
-            cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter), [])
-        ]
-        if set(needed) <= set(header):
-            break
-    else:
-        raise PodyardError(Code.BAD_FILE, f"{path} has no header with {', '.join(needed)}.")
-
-    cases = []
-    rows = csv.reader(lines[skipped + 1 :], delimiter=delimiter, skipinitialspace=True)
-    for row in rows:
-        if any(cell.strip() for cell in row):
-            cells = dict.fromkeys(header, "") | dict(zip(header, row, strict=False))
-            place = f"{path}, line {skipped + 1 + rows.line_num}"
-            cases.append(kind(**{n: _number(n, cells[n], place) for n in known if n in cells}))
-    if not cases:
+    optional = tuple(name for name in known if hasattr(kind, name))
+    layout = Layout("a list of shapes", tuple(n for n in known if n not in optional), optional)
+    _, table = find_table(read_text(path), str(path), [layout])
+    if table.misfits:
+        raise table.refuse(*table.misfits[0])
+    if not table.rows:
         raise PodyardError(Code.BAD_FILE, f"{path} has no rows under its header.")
-    return cases
+    columns = {name: _sizes(table, name) for name in known if name in table}
+    rows = zip(*columns.values(), strict=True)
+    return [kind(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def _number(name: str, cell: str, place: str) -> int:
+def _sizes(table: Table, name: str) -> Iterator[int]:
     least = 0 if name in _MAY_BE_ZERO else 1
-    match = re.fullmatch(r"([0-9]{1,9})(?:[.,]00?)?", cell.strip())
-    if not match or int(match[1]) < least:
-        raise PodyardError(
-            Code.BAD_FILE, f"{place}: {name} is {cell!r}, not a plain whole number from {least}."
-        )
-    return int(match[1])
+    for line, text, size in zip(table.lines, table.texts(name), table.numbers(name), strict=True):
+        if not (isinstance(size, float) and size.is_integer() and least <= size < 10**9):
+            raise table.refuse(line, f"{name} is {text!r}, not a whole number from {least}.")
+        yield int(size)

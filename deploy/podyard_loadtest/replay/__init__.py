@@ -1,0 +1,1 @@
+"""Traces of jobs, put through the production scheduler in virtual time."""

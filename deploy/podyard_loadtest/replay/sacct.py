@@ -1,0 +1,170 @@
+"""Slurm's accounting, as `sacct --parsable2` prints it."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from podyard.errors import Code, PodyardError
+from podyard.units import MIB
+from podyard_loadtest.replay import trace as t
+from podyard_loadtest.replay.trace import Cell, Skip, Trace, TraceJob
+from podyard_loadtest.tables import Layout, Table, Unreadable
+from podyard_loadtest.tables.reading import fill
+
+COMMAND = (
+    "TZ=UTC sacct --allusers --allocations --parsable2 --starttime 2026-01-01 "
+    "--format JobID,Account,Submit,Start,Elapsed,Timelimit,State,AllocTRES"
+)
+
+_TEXTS = ("State", "Account", "User", "AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "ReqMem")
+_COUNTS = ("NNodes", "NCPUS", "AllocCPUS", "ReqCPUS")
+_TIMES = ("Start", "End", "Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw")
+_FREE_TEXT = ("JobName", "SubmitLine", "Constraints", "Comment", "WorkDir")
+LAYOUTS = [
+    Layout(
+        "sacct's output",
+        (id, "Submit"),
+        (*_TEXTS, *_COUNTS, *_TIMES, *_FREE_TEXT),
+        free_text=_FREE_TEXT,
+        unused=("*",),
+    )
+    for id in ("JobID", "JobIDRaw")
+]
+_XDMOD = (
+    "JobID|JobIDRaw|Cluster|Partition|QOS|Account|Group|GID|User|UID|Submit|Eligible|Start|End|"
+    "Elapsed|ExitCode|State|NNodes|NCPUS|ReqCPUS|ReqMem|ReqTRES|AllocTRES|Timelimit|NodeList|JobName"
+)
+"""The fields that Open XDMoD has sites collect, without a header."""
+
+_ID = re.compile(r"[0-9]+(?:\+[0-9]+|_[0-9]+|_\[([0-9,:-]+)(?:%[0-9]+)?\])?")
+_GRES = re.compile(r"gpu(?::([^:=(]*[^:=(0-9][^:=(]*))?(?:[:=]([0-9]+))?(?:\(.*)?")
+_AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?)([kmgtp]?)([nc]?)")
+_UNFINISHED = ("RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "R", "S")
+_NO_LIMIT = ("unlimited", "partition_limit", "invalid", "infinite")
+_MOST_TASKS = 4_000_001
+
+
+def without_header(text: str, source: str) -> Table | None:
+    first = text.lstrip().partition("\n")[0].split("|")
+    if len(first) < 4 or not _ID.fullmatch(first[0]):
+        return None
+    table = Table(source, _XDMOD.split("|"), delimiter="|")
+    if len(first) < len(table.names) or not re.fullmatch(r"\d+:\d+", first[15]):
+        raise PodyardError(
+            Code.BAD_FILE,
+            f"{source} looks like sacct's output without a header, so its columns are not known. "
+            f"Make it with `{COMMAND}`.",
+        )
+    fill(table, text.split("\n"), 0, LAYOUTS[0], quoted=False)
+    return table
+
+
+def read(trace: Trace, table: Table) -> None:
+    _check_columns(table)
+    trace.sized_by_site = True
+
+    def job(
+        line: int, id: str, submit: Cell, start: Cell, end: Cell, run: Cell, limit: Cell, *rest: str
+    ) -> Iterator[TraceJob]:
+        row = dict(zip((*_TEXTS, *_COUNTS), rest, strict=True))
+        if re.fullmatch(r"[0-9][^.]*\..+", id):
+            trace.notes["Steps, which run inside their jobs, were passed over"] += 1
+            return
+        state = row["State"].upper().partition(" ")[0]
+        if state in ("PENDING", "PD") or ("Start" in table and start is None):
+            raise Skip("It never started.")
+        if state in _UNFINISHED or (not state and "End" in table and end is None):
+            raise Skip("It had not ended.")
+        if run is None:
+            run = t.needed(end, "End") - t.needed(start, "Start")
+        if isinstance(limit, Unreadable) and limit.text.lower() in _NO_LIMIT:
+            limit = None
+        times = t.needed(submit, "Submit"), t.run_time(t.needed(run, "Elapsed"))
+        limit_s, org = t.limit(t.given(limit, "Timelimit")), row["Account"] or row["User"]
+        count, models, cpu, memory_mib = _resources(row)
+        for task in _tasks(id):
+            yield TraceJob(
+                task,
+                *times,
+                limit_s,
+                t.org_name(org),
+                count=count,
+                models=models,
+                cpu=cpu,
+                memory_mib=memory_mib,
+                line=line,
+            )
+
+    submits, dated = table.instants("Submit", dates=True)
+    trace.dated = dated
+    trace.read(
+        table,
+        job,
+        table.texts("JobID" if "JobID" in table else "JobIDRaw"),
+        submits,
+        *(table.instants(name, dates=True)[0] for name in ("Start", "End")),
+        table.durations("Elapsed" if "Elapsed" in table else "ElapsedRaw", slurm=True),
+        table.durations(
+            "Timelimit" if "Timelimit" in table else "TimelimitRaw", unit_s=60, slurm=True
+        ),
+        *map(table.texts, (*_TEXTS, *_COUNTS)),
+    )
+
+
+def _check_columns(table: Table) -> None:
+    if table.delimiter == " ":
+        problem = "is in columns, where sacct cuts values short"
+    elif not ("Elapsed" in table or "ElapsedRaw" in table or {"Start", "End"} <= {*table.names}):
+        problem = "has no Elapsed, nor Start and End"
+    elif not any(name in table for name in ("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES")):
+        problem = "has no AllocTRES or ReqTRES, which tell a job's GPUs"
+    else:
+        return
+    raise PodyardError(Code.BAD_FILE, f"{table.source} {problem}. Make it with `{COMMAND}`.")
+
+
+def _tasks(id: str) -> list[str]:
+    """The ids of the tasks that a row such as `7_[1-3,9]` stands for."""
+    if not ((match := _ID.fullmatch(id)) and match[1]):
+        return [id]
+    tasks: list[str] = []
+    for span in match[1].split(","):
+        parts = re.fullmatch(r"([0-9]+)(?:-([0-9]+)(?::([1-9][0-9]*))?)?", span)
+        if not parts or not int(parts[1]) <= int(parts[2] or parts[1]) < _MOST_TASKS:
+            raise t.BadCell("Its JobID is not a range of array tasks.", id)
+        numbers = range(int(parts[1]), int(parts[2] or parts[1]) + 1, int(parts[3] or 1))
+        tasks += (f"{id.partition('_')[0]}_{number}" for number in numbers)
+    return tasks
+
+
+def _resources(row: dict[str, str]) -> tuple[int, tuple[str, ...], float | None, int | None]:
+    """The job's GPUs and their types, and its cores and memory on each node."""
+    tres = _tres(row["ReqTRES"]) | _tres(row["AllocTRES"])
+    nodes = _amount(tres.get("node") or row["NNodes"]) or 1
+    cpus = _amount(tres.get("cpu") or row["NCPUS"] or row["AllocCPUS"] or row["ReqCPUS"])
+    memory = tres.get("mem") or row["ReqMem"].lower()
+    total_mib = _amount(memory, bare="m") / MIB * {"n": nodes, "c": cpus}.get(memory[-1:], 1)
+
+    typed = {name[9:]: count for name, count in tres.items() if name.startswith("gres/gpu:")}
+    counts = [tres["gres/gpu"]] if "gres/gpu" in tres else typed.values()
+    if not all(map(_AMOUNT.fullmatch, counts)):
+        raise t.BadCell("Its GPUs are not a count.", row["AllocTRES"] or row["ReqTRES"])
+    gpus, models = sum(map(_amount, counts)), list(typed)
+    if not gpus:  # Before Slurm 20.11: allocated in all, but requested for each node.
+        for item in (row["AllocGRES"] or row["ReqGRES"]).lower().split(","):
+            if gres := _GRES.fullmatch(item):
+                gpus += int(gres[2] or 1) * (1 if row["AllocGRES"] else nodes)
+                models += filter(None, [gres[1]])
+    return int(gpus), tuple(models), cpus / nodes or None, math.ceil(total_mib / nodes) or None
+
+
+def _tres(text: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in text.lower().split(","))
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _amount(text: str, *, bare: str = "") -> float:
+    """Slurm writes counts as well as sizes in powers of 1024. Zero if it gave none."""
+    if not (match := _AMOUNT.fullmatch(text.lower())):
+        return 0
+    return float(match[1]) * (1 << 10 * " kmgtp".index(match[2] or bare or " "))

@@ -1,0 +1,225 @@
+"""From a file's bytes to the table in it: its encoding, header, delimiter and rows."""
+
+import codecs
+import csv
+import gzip
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+
+from podyard import disk
+from podyard.errors import Code, PodyardError
+from podyard_loadtest.tables.cells import UNITS_S
+from podyard_loadtest.tables.table import Table
+
+_DELIMITERS = ",;\t| "
+_TITLE_LINES = 200
+_UNIT = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\b:?", re.IGNORECASE)
+_INVISIBLE = "\0\ufeff\u200b\x1a \t\u00a0"
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of one kind of table. Letter case, spaces and punctuation do not matter."""
+
+    title: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    free_text: tuple[str, ...] = ()
+    """Columns in which the writer leaves delimiters and line breaks unquoted."""
+    unused: tuple[str, ...] = ()
+    """Columns that belong here, however like a misspelling of another they look."""
+
+    def name_of(self, heading: str) -> tuple[str, str | None]:
+        """The layout's name for a column, and the unit that its heading gives."""
+        known = {key(name): name for name in (*self.required, *self.optional)}
+        known |= {key(alias): name for alias, name in self.aliases.items()}
+        if match := _UNIT.fullmatch(heading):
+            return known.get(key(match[1]), key(heading)), match[2].strip().lower()
+        base, _, unit = heading.lower().replace(" ", "_").rpartition("_")
+        if key(heading) not in known and key(base) in known and unit in UNITS_S:
+            return known[key(base)], unit
+        return known.get(key(heading), key(heading)), None
+
+
+def key(text: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def read_text(path: Path) -> str:
+    """Plain or gzipped; in UTF-8, UTF-16 or UTF-32, or else in Windows' western code page."""
+    with disk.reading(path) as file:
+        data = file.read()
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise PodyardError(Code.BAD_FILE, f"{path} is a damaged gzip file: {error}.") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise PodyardError(Code.BAD_FILE, f"{path} is a workbook or an archive. Save it as CSV.")
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if not text.strip(_INVISIBLE + "\r\n"):
+        raise PodyardError(Code.BAD_FILE, f"{path} is empty.")
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for start, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
+        if data[start:16:2] == bytes(8):
+            return encoding
+    return "utf-8-sig"
+
+
+def find_table(text: str, source: str, layouts: Sequence[Layout]) -> tuple[Layout, Table]:
+    """The table under the first line that has all the required columns of one of `layouts`."""
+    lines = text.split("\n")
+    best: tuple[float, int, Layout, list[str]] | None = None
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        for delimiter in (one for one in _DELIMITERS if one in line and len(line) < 20_000):
+            headings = _cells(next(_reader([line], delimiter, quoted=True)))
+            for layout in layouts:
+                names = [layout.name_of(heading)[0] for heading in headings]
+                found = sum(name in names for name in layout.required)
+                if found == len(layout.required):
+                    table = _head(source, number, headings, delimiter, layout)
+                    quoted = delimiter != "|" or '"' in line
+                    fill(table, lines, number, layout, quoted=quoted)
+                    return layout, table
+                score = found + found / len(layout.required)
+                if found >= min(2, len(layout.required) - 1) and (best is None or score > best[0]):
+                    best = score, number, layout, names
+    raise _no_header(source, layouts, best)
+
+
+def _no_header(
+    source: str, layouts: Sequence[Layout], best: tuple[float, int, Layout, list[str]] | None
+) -> PodyardError:
+    if best is None:
+        first = {one.title: one.required for one in reversed(layouts)}
+        wanted = "; ".join(f"{title} has {', '.join(first[title])}" for title in reversed(first))
+        return PodyardError(Code.BAD_FILE, f"{source} has no header that can be read: {wanted}.")
+    _, number, layout, names = best
+    missing = [name for name in layout.required if name not in names]
+    return PodyardError(
+        Code.BAD_FILE,
+        f"{source}, line {number}: the header lacks {', '.join(missing)}. "
+        f"The columns that {layout.title} needs are {', '.join(layout.required)}.",
+    )
+
+
+def _head(source: str, line: int, headings: list[str], delimiter: str, layout: Layout) -> Table:
+    named = [layout.name_of(heading) for heading in headings]
+    units = {name: unit for name, unit in named if unit}
+    table = Table(source, [name for name, _ in named], delimiter=delimiter, units=units)
+    known = (*layout.required, *layout.optional)
+    absent = {key(name): name for name in layout.optional if name not in table}
+    for heading, name in zip(headings, table.names, strict=True):
+        if name in known and table.names.count(name) > 1:
+            raise table.refuse(line, f"two columns are named {name}. Remove or rename one.")
+        if name in known or name in layout.unused or "*" in layout.unused:
+            continue
+        if near := get_close_matches(name, absent, n=1, cutoff=0.75):
+            raise table.refuse(
+                line,
+                f"there is no column {heading!r} in {layout.title}. Did you mean "
+                f"{absent[near[0]]!r}? If not, give it a name less like that.",
+            )
+    return table
+
+
+def fill(table: Table, lines: list[str], above: int, layout: Layout, *, quoted: bool) -> None:
+    """Add the rows that follow line `above`."""
+    width = len(table.names)
+    loose = [table.names.index(name) for name in layout.free_text if name in table]
+    rows = list(_rows(table, lines, above, quoted=quoted))
+    if loose and not quoted:
+        rows = _rejoin(rows, width, max(loose), table.delimiter)
+    rows = [(line, row) for line, row in rows if any(row) and not _is_decoration(row)]
+    if rows and not any(letter.isdigit() for cell in rows[0][1] for letter in cell):
+        units = zip(table.names, rows[0][1], strict=False)
+        found = {name: key(unit) for name, unit in units if key(unit) in UNITS_S}
+        if found or sum(map(bool, rows[0][1])) > 1:
+            table.units |= found
+            del rows[0]
+    if len(rows) > 1 and any(_TOTAL.fullmatch(cell) for cell in rows[-1][1][:1]):
+        del rows[-1]
+    header = [key(cell) for cell in table.names]
+    for line, row in rows:
+        if any(row[width:]):
+            why = f"It has more cells than the header. Quote any cell with a {table.delimiter!r}."
+            table.misfits.append((line, why))
+        elif row[0][:1].isdigit() or key(row[0]) != header[0] or list(map(key, row)) != header:
+            table.add(line, row[:width])
+
+
+def _rows(
+    table: Table, lines: list[str], above: int, *, quoted: bool
+) -> Iterator[tuple[int, list[str]]]:
+    line, read = above + 1, 0
+
+    def feed() -> Iterator[str]:
+        nonlocal read
+        for read, text in enumerate(lines[above:], 1):  # noqa: B007
+            yield text + "\n"
+
+    unclosed = "a quote opens here and is not closed. Close it, or remove it."
+    try:
+        for row in _reader(feed(), table.delimiter, quoted=quoted):
+            spans_lines = above + read > line
+            if spans_lines and any(c.count(table.delimiter) >= len(table.names) - 1 for c in row):
+                raise table.refuse(line, unclosed)
+            yield line, _cells(row)
+            line = above + read + 1
+    except csv.Error:
+        raise table.refuse(line, unclosed) from None
+
+
+def _reader(
+    lines: Iterator[str] | list[str], delimiter: str, *, quoted: bool
+) -> Iterator[list[str]]:
+    if not quoted:
+        return (line.rstrip("\n").split(delimiter) for line in lines)
+    if delimiter == " ":
+        return (line.split() for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _cells(row: list[str]) -> list[str]:
+    return [cell.strip().strip(_INVISIBLE) for cell in row]
+
+
+def _is_decoration(row: list[str]) -> bool:
+    """A comment, a code fence or the rule under a header."""
+    if row[0][:1].isalnum():
+        return False
+    return row[0].startswith(("# ", "```")) or not "".join(row).strip("-=:+ ")
+
+
+def _rejoin(
+    rows: list[tuple[int, list[str]]], width: int, loose: int, delimiter: str
+) -> list[tuple[int, list[str]]]:
+    """Mend rows whose free text, in column `loose`, held line breaks or delimiters."""
+    whole: list[tuple[int, list[str]]] = []
+    for line, row in rows:
+        last = whole[-1][1] if whole else []
+        if len(row) < width and (loose < len(last) < width or len(last) >= width == loose + 1):
+            last[-1:] = [f"{last[-1]}\n{row[0]}".strip(), *row[1:]]
+        else:
+            whole.append((line, row))
+    for _, row in whole:
+        end = loose + 1 + max(0, len(row) - width)
+        row[loose:end] = [delimiter.join(row[loose:end])] if row[loose:end] else []
+    return whole

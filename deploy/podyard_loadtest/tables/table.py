@@ -1,0 +1,147 @@
+"""A table that has been found, read a column at a time."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TypeVar
+
+from podyard.errors import Code, PodyardError
+from podyard_loadtest.tables import cells
+from podyard_loadtest.tables.cells import UNITS_S, Ambiguous, Mark, Unreadable
+
+Column = list[float | Unreadable | None]
+"""None stands for an empty cell, and for every cell of a column that the table lacks."""
+
+_T = TypeVar("_T")
+_NOTHING = frozenset({"", "-", "n/a", "na", "nan", "null", "none", "unknown"})
+_SERIAL_DAYS = (32874, 55153)
+"""The years 1990 to 2050, as a spreadsheet counts days."""
+_SERIAL_1970 = 25569
+
+
+@dataclass
+class Table:
+    source: str
+    names: list[str]
+    rows: list[list[str]] = field(default_factory=list)
+    """Each as long as `names`."""
+    lines: list[int] = field(default_factory=list)
+    """Where each row begins."""
+    delimiter: str = ","
+    units: dict[str, str] = field(default_factory=dict)
+    misfits: list[tuple[int, str]] = field(default_factory=list)
+    """Lines that are no row of this table, each with why."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def add(self, line: int, row: list[str]) -> None:
+        self.lines.append(line)
+        self.rows.append(row + [""] * (len(self.names) - len(row)))
+
+    def refuse(self, line: int, message: str) -> PodyardError:
+        return PodyardError(Code.BAD_FILE, f"{self.source}, line {line}: {message}")
+
+    def texts(self, name: str) -> list[str]:
+        if name not in self:
+            return [""] * len(self.rows)
+        at = self.names.index(name)
+        return [row[at] for row in self.rows]
+
+    def numbers(self, name: str) -> Column:
+        mark = self._mark(name)
+        return self._read(name, "a number", lambda text: cells.number(text, mark))
+
+    def durations(self, name: str, *, unit_s: float = 1, slurm: bool = False) -> Column:
+        """In seconds. A bare number is in the unit that the header names, or else in `unit_s`."""
+        mark, unit_s = self._mark(name), UNITS_S.get(self.units.get(name, ""), unit_s)
+
+        def read(text: str) -> float | None:
+            count = cells.number(text, mark)
+            return cells.duration(text, slurm=slurm) if count is None else count * unit_s
+
+        return self._read(name, "a duration", read)
+
+    def instants(self, name: str, *, dates: bool = False) -> tuple[Column, bool]:
+        """Seconds on the table's clock, and whether that is the calendar's, from 1970.
+
+        `dates` says that the format has dates here, so numbers are what became of dates.
+        """
+        texts, mark = self._distinct(name), self._mark(name)
+        order = _unanimous(map(cells.order_shown, texts))
+
+        def day(text: str) -> float | None:
+            return None if _is_digits(text) else cells.date(text, order)
+
+        days = self._read(name, "a date", day)
+        if (found := sum(isinstance(one, float) for one in days)) and 2 * found >= sum(
+            one is not None for one in days
+        ):
+            return days, True
+        column = self.durations(name)
+        numbers = [one for one in column if isinstance(one, float)]
+        if name in self.units or not numbers:
+            return column, False
+        if _SERIAL_DAYS[0] <= min(numbers) and max(numbers) <= _SERIAL_DAYS[1]:
+            if dates:
+                return self._read(name, "a date", lambda text: _serial(text, mark)), True
+            if any(round(one, 3) != one for one in numbers):
+                raise self.refuse(
+                    self.lines[0],
+                    f"{name} may hold seconds, or dates as a spreadsheet's serial numbers. "
+                    f"Format it as dates, or name the column '{name} (s)'.",
+                )
+        return column, False
+
+    def _read(self, name: str, wanted: str, parse: Callable[[str], float | None]) -> Column:
+        @cache
+        def read(text: str) -> float | Unreadable | None:
+            if (plain := _plain(text)).lower() in _NOTHING:
+                return None
+            try:
+                value = parse(plain)
+            except Ambiguous as doubt:
+                line = self.lines[self.texts(name).index(text)]
+                raise self.refuse(line, f"{name} {text!r} {doubt}") from None
+            return Unreadable(text, wanted) if value is None else float(value)
+
+        return list(map(read, self.texts(name)))
+
+    def _distinct(self, name: str) -> set[str]:
+        return set(map(_plain, set(self.texts(name))))
+
+    def _mark(self, name: str) -> Mark | None:
+        """What `1,234` or `1.234` means in a column: its own cells say, or else the others'."""
+        texts = self._distinct(name)
+        if not (doubtful := [text for text in texts if cells.is_two_numbers(text)]):
+            return "."
+        if mark := _unanimous(map(cells.mark_shown, texts)) or self._common_mark:
+            return mark
+        # Semicolons are what a spreadsheet writes where the point groups thousands.
+        return "." if self.delimiter != ";" and all("." in text for text in doubtful) else None
+
+    @cached_property
+    def _common_mark(self) -> Mark | None:
+        texts = {text for name in self.names if name != "id" for text in self._distinct(name)}
+        return _unanimous(map(cells.mark_shown, texts))
+
+
+def _plain(text: str) -> str:
+    """With ordinary digits and spaces."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text)
+
+
+def _is_digits(text: str) -> bool:
+    """A number, though `20240131` would pass for a date and `1.234.567` look like one."""
+    return cells.number(text, ".") is not None
+
+
+def _serial(text: str, mark: Mark | None) -> float | None:
+    days = cells.number(text, mark)
+    return days and round((days - _SERIAL_1970) * 86400)
+
+
+def _unanimous(votes: Iterable[_T | None]) -> _T | None:
+    cast = set(votes) - {None}
+    return cast.pop() if len(cast) == 1 else None
