@@ -32,9 +32,9 @@ def read_nodes(path: Path) -> Fleet:
         raise table.refuse(*table.misfits[0])
     kinds: dict[Machine, str] = {}
     blocks: dict[str, Block] = {}
-    sizes = _NODES.required[1:]
-    columns = table.texts("sn"), table.texts("model"), *map(table.numbers, sizes)
-    for line, name, model, *cells in zip(table.lines, *columns, strict=True):
+    sizes = list(_NODES.required[1:])
+    columns = table.texts("sn"), table.texts("model"), zip(*map(table.numbers, sizes), strict=True)
+    for line, name, model, cells in zip(table.lines, *columns, strict=True):
         try:
             cpu_milli, memory_mib, gpus = map(whole, cells, sizes)
         except BadCell as flaw:

@@ -125,7 +125,7 @@ def date(text: str, order: Order | None) -> float | None:
             moment: datetime | None = datetime.fromisoformat(text)
         except ValueError:
             moment = _spelled(text.lower(), order)
-        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
     except (ValueError, OverflowError):
         return None
 
