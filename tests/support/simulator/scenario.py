@@ -1,0 +1,102 @@
+"""What tenants and the operator do during a storm, and what must hold once it has passed."""
+
+from podyard.errors import PodyardError
+from podyard.messages import api
+from podyard.messages import events as ev
+from podyard.money import TICKS_PER_CENT
+from simulator.world import World
+from simulator.yard import Yard
+
+_CREDIT_CENTS = {"rich": 100_000, "poor": 12}
+_GPUS = ["l4", "l4", "l4:0.5", "h100:4", "h100:8", ["h100:8", "l4"]]
+_JOBS = 14
+_STORM_S = 50
+_CALM_S = 3600
+
+
+def simulate(seed, *, faults=True, unfenced=()):
+    """Run one seed, and return a count of what was written. A failure names the seed."""
+    world = World(seed, unfenced)
+    try:
+        _Scenario(world).play(faults)
+    except Exception as failure:
+        failure.add_note(f"To repeat it: PODYARD_SEED={seed} pytest tests/test_simulation.py")
+        raise
+    return world.written
+
+
+class _Scenario:
+    def __init__(self, world):
+        self._world, self._yard, self._chance = world, Yard(world), world.chance
+        self._jobs = []
+        self._busy = 0
+
+    def play(self, faults):
+        world = self._world
+        world.stormy = faults
+        world.start(self._yard.storm())
+        for org in _CREDIT_CENTS:
+            self._begin(self._tenant(org))
+        world.run(_STORM_S)
+        world.stormy = False
+        assert world.run(_CALM_S, lambda: not self._busy), "work is left after the faults stopped"
+        world.run(20)
+        self._begin(self._take_stock())
+        assert world.run(60, lambda: not self._busy), "the yard does not answer"
+        self._yard.check_reloads()
+
+    def _begin(self, actor):
+        def counted():
+            yield from actor
+            self._busy -= 1
+
+        self._busy += 1
+        self._world.start(counted())
+
+    def _until_granted(self, endpoint, org=None, **fields):
+        """A stale leader may refuse what the true one would not."""
+        while isinstance(reply := (yield from self._yard.ask(endpoint, org, **fields)), Exception):
+            yield 1
+        return reply
+
+    def _tenant(self, org):
+        yield from self._until_granted(api.ADD_ORG, org, user="admin", role="admin", public_key=org)
+        yield from self._until_granted(api.ADD_CREDIT, org, cents=_CREDIT_CENTS[org], key="first")
+        for number in range(_JOBS // 2):
+            self._begin(self._job(org, f"job-{number}"))
+
+    def _job(self, org, key):
+        chance = self._chance
+        yield chance.uniform(0, _STORM_S * 0.8)
+        run_s = chance.choice([0, 1, 5, 20])
+        request = {
+            "gpu": chance.choice(_GPUS) if org == "rich" else "l4",
+            "limit_s": chance.choice([None, 4, 30]),
+            "task": {"kind": "sleep", "seconds": run_s},
+        }
+        job = yield from self._yard.ask(api.SUBMIT, org, key=key, **request)
+        if isinstance(job, PodyardError):
+            return
+        if chance.random() < 0.3:  # About when it ends, so that the two race.
+            yield max(0, chance.gauss(run_s, 0.5))
+            yield from self._until_granted(api.STOP, org, id=job.id)
+        while not job.settled:
+            yield 3
+            job = yield from self._until_granted(api.GET, org, id=job.id)
+        self._jobs.append(job)
+
+    def _take_stock(self):
+        events = [event for entry in self._world.entries for event in entry.events]
+        assert not self._world.audit.unsettled()
+        for job in self._jobs:
+            assert job == (yield from self._yard.ask(api.GET, job.org, id=job.id))
+            about = [event for event in events if getattr(event, "job", None) == job.id]
+            assert job.charge_ticks == sum(e.ticks for e in about if isinstance(e, ev.JobCharged))
+            assert job.certified == any(isinstance(e, ev.AttemptClosed) and e.ran for e in about)
+        for org, cents in _CREDIT_CENTS.items():
+            balance = yield from self._yard.ask(api.BALANCE, org)
+            assert balance.held_ticks == 0
+            assert balance.balance_ticks == self._world.audit.balance_ticks(org) >= 0
+            assert balance.balance_ticks + balance.spent_ticks == cents * TICKS_PER_CENT
+        for pool in (yield from self._yard.ask(api.POOLS, "rich")).pools:
+            assert pool.free == pool.total, f"{pool.gpu} is not whole again"

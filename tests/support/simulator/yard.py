@@ -1,0 +1,125 @@
+"""A yard with a standby for each service, the faults that befall it, and its clients' way in."""
+
+import random
+import sqlite3
+from functools import partial
+
+import msgspec
+
+from podyard.bus.replica import Position, Replica
+from podyard.certificates.signing import Signer
+from podyard.errors import Code, PodyardError
+from podyard.hardware.fleet_file import parse_fleet
+from podyard.messages import api
+from podyard.messages.api import OPERATOR, Caller
+from podyard.messages.decoding import convert
+from podyard.messages.facts import Enrolment
+from podyard.messages.requests import Beat, Nothing
+from podyard_attestation.core import Attestation
+from podyard_billing.core import Billing
+from podyard_capacity.core import Capacity, Declaration
+from podyard_scheduler.core import Scheduler
+from simulator.process import Process
+from simulator.worker import Worker
+from virtual_yard import SOFTWARE
+
+FLEET = parse_fleet(
+    """
+    prices.l4 = { hourly = "4.55" }
+    prices.h100 = { hourly = "9.95", billed_by = "minute" }
+    blocks = [
+        { name = "small", zone = "lab-a", machine = "g6.xlarge", hosts = 2, shares = true },
+        { name = "large", zone = "lab-a", machine = "p5.48xlarge", hosts = 3 },
+    ]
+    """,
+    "the simulator's fleet",
+)
+WORKERS = ("local-1", "local-2")
+
+
+class Yard:
+    def __init__(self, world):
+        self.world = world
+        entropy = random.Random(world.chance.random()).randbytes
+        enrolled = dict.fromkeys(WORKERS, Enrolment(Worker.signer.public_key, SOFTWARE))
+        keys = {"log_signer": Signer(b"l" * 32), "own_signer": Signer(b"a" * 32)}
+        self._services = {
+            "capacity": partial(Capacity, wanted=Declaration(FLEET, enrolled)),
+            "scheduler": partial(Scheduler, entropy=entropy),
+            "billing": partial(Billing),
+            "attestation": partial(Attestation, entropy=entropy, **keys),
+        }
+        self.processes = [
+            Process(world, writer, build.func.state_type, build)
+            for writer, build in [*self._services.items()] * 2
+        ]
+        self._workers = [
+            Process(world, name, Worker.state_type, partial(Worker, world=world, name=name))
+            for name in WORKERS
+        ]
+        self.processes += self._workers
+        world.start(self._keep_time())
+
+    def ask(self, endpoint, org=None, **fields):
+        """An actor's step that ends with the reply or the refusal. Like the client, it retries."""
+        caller = Caller(org, "admin", "admin") if endpoint.role else OPERATOR
+        if "org" in endpoint.request.__struct_fields__:
+            fields["org"] = org
+        request = convert(fields, endpoint.request)
+        while True:
+            replies = []
+            self._publish(endpoint, caller, request, replies.append)
+            for delay_s in (0.1, 0.4, 1.5):
+                yield delay_s
+                for reply in replies:
+                    if not (isinstance(reply, PodyardError) and reply.code == Code.UNAVAILABLE):
+                        return reply
+
+    def storm(self):
+        chance = self.world.chance
+        while self.world.stormy:
+            victim, for_s = chance.choice(self.processes), chance.choice([0.1, 2, 6, 15])
+            match chance.choice(["kill", "kill", "freeze", "freeze", "file", "clock", "bus"]):
+                case "kill":
+                    victim.kill(for_s)
+                case "freeze":
+                    victim.freeze(for_s)
+                case "file":
+                    victim.kill(for_s, lose_file=True)
+                case "clock":
+                    victim.skew_s = chance.uniform(-20, 20)
+                case "bus" if chance.random() < 0.3:
+                    for process in self.processes:
+                        process.freeze(for_s)
+            yield chance.expovariate(1)
+
+    def check_reloads(self):
+        """A leader's state must be just what a rebuild from the journal alone gives."""
+        for leader in (p for p in self.processes if p.leading and p.writer in self._services):
+            build = self._services[leader.writer]
+            core = build(build.func.state_type(), sqlite3.connect(":memory:"))
+            rebuilt = Replica(core, leader.writer, Position())
+            for seq, entry in enumerate(self.world.entries, 1):
+                rebuilt.follow(seq, entry)
+            rebuilt.take_over()
+            states = [msgspec.to_builtins(each.state) for each in (core, leader.core)]
+            assert states[0] == states[1], f"{leader.writer} differs from its own rebuild"
+
+    def _publish(self, endpoint, caller, request, reply):
+        def deliver():
+            for process in self.processes:
+                process.hear(endpoint, caller, request, reply)
+
+        self.world.send(deliver)
+
+    def _keep_time(self):
+        """Beats and ticks. Only a process that is awake sends them."""
+        while True:
+            for worker in self._workers:
+                if worker.awake and worker.core.incarnation:
+                    beat = Beat(worker.core.name, worker.core.incarnation)
+                    self._publish(api.BEAT, OPERATOR, beat, id)
+            for process in self.processes:
+                if process.awake and process.writer == "capacity":
+                    self._publish(api.TICK, OPERATOR, Nothing(), id)
+            yield 1
