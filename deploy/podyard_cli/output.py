@@ -1,10 +1,17 @@
 """What commands print. Results go to stdout and all else to stderr; users' text stays text."""
 
+import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+)
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from rich.console import Console
@@ -17,14 +24,14 @@ if TYPE_CHECKING:
 Cell = str | int | Text | None
 
 _UNWRAPPED = 10_000
+_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
 
 
 @cache
 def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:  # A pipe has no width, and a script wants one row a line.
-        console.width = _UNWRAPPED
-    return console
+    if Console(stderr=stderr).is_terminal:  # It stays one while `screen` collects a frame.
+        return Console(stderr=stderr, force_terminal=True, **_PLAIN)
+    return Console(stderr=stderr, width=_UNWRAPPED, **_PLAIN)  # A script wants one row a line.
 
 
 def text(value: Cell, style: str = "") -> Text:
@@ -92,6 +99,29 @@ def _print_trimmed(table: Table) -> None:
     with _console().capture() as captured:
         _console().print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+@contextmanager
+def screen() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """What is printed within each `with frame():` takes the place of the frame before.
+
+    Off a terminal, a frame is printed only if it differs from the last.
+    """
+    console, last = _console(), ""
+
+    @contextmanager
+    def frame() -> Iterator[None]:
+        nonlocal last
+        with redirect_stdout(io.StringIO()) as drawn, redirect_stderr(drawn):
+            yield
+        if terminal:
+            lines = drawn.getvalue().splitlines()[: console.height - 1]
+            print("\x1b[H" + "".join(f"{line}\x1b[K\n" for line in lines), end="\x1b[J", flush=True)
+        elif drawn.getvalue() != last:
+            print(last := drawn.getvalue(), flush=True)
+
+    with console.screen() if (terminal := console.is_terminal) else nullcontext():
+        yield frame
 
 
 @contextmanager

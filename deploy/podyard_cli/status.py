@@ -1,5 +1,6 @@
 """`podyard status`."""
 
+import asyncio
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -21,6 +22,7 @@ async def status(
     label: Labels = None,
     pools: bool = False,
     last: int | None = None,
+    watch: Annotated[bool, Parameter(alias="-w", show_default=False)] = False,
     org: Org = None,
     json: Json = False,
 ) -> None:
@@ -38,10 +40,15 @@ async def status(
         List what can be asked for, with prices and free counts.
     last
         Only this many jobs. A table has 50 by default, and JSON has all.
+    watch
+        Keep it up to date until Ctrl-C.
     """
     if sum(map(bool, (job_id, pools, state or label))) > 1:
         raise PodyardError(Code.BAD_REQUEST, "Give one of an ID, --pools, or --state and --label.")
-    async with podyard.connect(org) as yard:
+    if watch and json:
+        raise PodyardError(Code.BAD_REQUEST, "--json prints one document, so it cannot watch.")
+
+    async def show() -> None:
         if job_id:
             job = await yard.get(job_id)
             output.print_json(job) if json else job_views.show_job(job)
@@ -56,6 +63,15 @@ async def status(
                     break
                 jobs.append(job)
             output.print_json(jobs) if json else _show_list(jobs, more, bool(state or label))
+
+    async with podyard.connect(org) as yard:
+        if not watch:
+            return await show()
+        with output.screen() as frame:
+            while True:
+                with frame():
+                    await show()
+                await asyncio.sleep(1)
 
 
 def _show_list(jobs: list[Job], more: bool, filtered: bool) -> None:

@@ -1,9 +1,10 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 
-from real_yard import sleep
+from real_yard import PODYARD, sleep
 
 
 def test_a_statement_an_invoice_and_a_watched_log(yard):
@@ -40,3 +41,13 @@ def test_bash_completes_commands_and_flags(yard):
 
     assert offered("podyard", "stat") == {"status", "statement"}
     assert offered("podyard", "statement", "--fo") == {"--format"}
+
+
+def test_status_watches_until_ctrl_c(yard):
+    org = yard.new_org()
+    watching = yard.spawn(PODYARD, "status", "--watch", "--org", org, stdout=subprocess.PIPE)
+    assert b"No jobs yet" in watching.stdout.readline()
+    yard.cli("submit", "-", "--org", org, input=json.dumps(sleep()))
+    assert any(b"succeeded" in line for line in watching.stdout)
+    watching.send_signal(signal.SIGINT)
+    assert watching.wait() == 130
