@@ -22,6 +22,8 @@ class Code(StrEnum):
     QUEUE_FULL = "queue_full"
     QUOTA_EXCEEDED = "quota_exceeded"
     NO_SANDBOX = "no_sandbox"
+    RATE_LIMITED = "rate_limited"
+    DISK_FULL = "disk_full"
     KEY_CONFLICT = "key_conflict"
     NOT_FOUND = "not_found"
     ALREADY_EXISTS = "already_exists"

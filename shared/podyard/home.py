@@ -14,6 +14,7 @@ class Address(msgspec.Struct, frozen=True):
     """Where a yard listens."""
 
     url: str
+    """The bus's; with several nodes, all of theirs, between commas."""
     http_url: str
 
 
@@ -68,6 +69,20 @@ class Home:
     @property
     def operator_creds(self) -> Path:
         return self.keys / "operator.creds"
+
+    @property
+    def worker_creds(self) -> Path:
+        """Only a machine that has joined a yard as a worker has these."""
+        return self.keys / "worker.creds"
+
+    @property
+    def service_creds(self) -> Path:
+        return self.worker_creds if self.worker_creds.exists() else self.operator_creds
+
+    @property
+    def ca(self) -> Path:
+        """The certificate of the yard's own authority, which signs those of its bus nodes."""
+        return self.root / "ca.pem"
 
     @property
     def address_file(self) -> Path:

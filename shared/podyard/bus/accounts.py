@@ -7,14 +7,14 @@ names for a reply. Across accounts it rewrites replies, and routes them only bac
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import msgspec
 
 from podyard import disk
-from podyard.bus.credentials import Credentials, Kind, NKey
+from podyard.bus.credentials import Credentials, Kind, NKey, inbox_of
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
 from podyard.messages.api import FEED, Caller
@@ -28,6 +28,7 @@ _ACCOUNT = _UNLIMITED | {"imports": -1, "exports": -1, "conn": -1, "leaf": 0, "w
 _JETSTREAM = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
 # A revocation covers only the JWTs issued before its time.
 _FOR_EVER = 2**40
+_LONG_AGO = 1
 
 
 def check_name(name: str, what: str) -> str:
@@ -46,10 +47,12 @@ class Authority:
     """The operator's key. Every account's key derives from it, so it alone needs keeping."""
 
     key: NKey
+    ca: str = field(default="", repr=False)
 
     @classmethod
     def load(cls, home: Home) -> "Authority":
-        return cls(NKey.from_seed(disk.read_text(home.keys / "operator.seed").strip()))
+        key = NKey.from_seed(disk.read_text(home.keys / "operator.seed").strip())
+        return cls(key, disk.read_text(home.ca) if home.ca.exists() else "")
 
     @classmethod
     def load_or_create(cls, home: Home) -> "Authority":
@@ -76,13 +79,20 @@ class Authority:
     def system_jwt(self) -> str:
         return self.key.issue(self.system.public, "system", "account", {"limits": _ACCOUNT})
 
-    def yard_jwt(self) -> str:
+    def yard_jwt(self, revoked: Sequence[str] = ()) -> str:
+        """Without revocations it is dated long ago. The bus's configuration has that one, and a
+        node that starts keeps whichever is newer, so a restart lets no removed worker back in."""
         exports = [
             {"subject": "in.*.>", "type": "service", "token_req": True},
             {"subject": "out.*.>", "type": "stream", "token_req": True},
         ]
-        claims = {"limits": _ACCOUNT | _JETSTREAM, "exports": exports}
-        return self.key.issue(self.yard.public, "yard", "account", claims)
+        claims = {
+            "limits": _ACCOUNT | _JETSTREAM,
+            "exports": exports,
+            "revocations": dict.fromkeys(revoked, _FOR_EVER),
+        }
+        at = None if revoked else _LONG_AGO
+        return self.key.issue(self.yard.public, "yard", "account", claims, at)
 
     def org_jwt(self, org: str, revoked: Iterable[str]) -> str:
         """The whole account. The last one pushed wins, so it must carry every revocation."""
@@ -105,10 +115,10 @@ class Authority:
         return self.key.issue(account, org, "account", claims)
 
     def operator_credentials(self) -> Credentials:
-        return _user(self.yard, self.key.derive(Kind.USER, "operator"), "operator", {})
+        return self._user(self.yard, self.key.derive(Kind.USER, "operator"), "operator", {})
 
     def system_credentials(self) -> Credentials:
-        return _user(self.system, self.key.derive(Kind.USER, "system user"), "system", {})
+        return self._user(self.system, self.key.derive(Kind.USER, "system user"), "system", {})
 
     def user_credentials(self, caller: Caller, key: NKey) -> Credentials:
         """Services enforce the role, so a file made today reaches subjects added tomorrow."""
@@ -117,11 +127,42 @@ class Authority:
             "pub": {"allow": ["podyard.>"], "deny": [f"{FEED}.>"]},
             "sub": {"allow": ["_INBOX.>", f"{FEED}.>"]},
         }
-        return _user(self.org(caller.org), key, caller.user, claims)
+        return self._user(self.org(caller.org), key, caller.user, claims)
 
+    def worker_credentials(self, name: str, key: NKey) -> Credentials:
+        """Enough to follow the journal, write its own part of it, and read and store files."""
+        may_send = [
+            f"journal.worker.{name}",
+            f"$KV.leases.worker.{name}",
+            "$O.files.>",
+            "ops.workers.beat",
+            "$JS.API.STREAM.INFO.*",
+            "$JS.API.STREAM.MSG.GET.*",
+            "$JS.API.DIRECT.GET.>",
+            "$JS.API.CONSUMER.CREATE.JOURNAL",
+            "$JS.API.CONSUMER.CREATE.JOURNAL.>",
+            "$JS.FC.JOURNAL.>",
+            "_INBOX.>",  # Replies to services,
+            "_R_.>",  # and to tenants.
+        ]
+        may_hear = [
+            f"{inbox_of(name)}.>",
+            f"ops.ping.worker.{name}",
+            f"ops.*.{name}",
+            f"ops.*.{name}.>",
+        ]
+        claims = {
+            "tags": [f"worker:{name}"],
+            "pub": {"allow": may_send},
+            "sub": {"allow": may_hear},
+        }
+        return self._user(self.yard, key, name, claims)
 
-def _user(account: NKey, key: NKey, name: str, claims: Mapping[str, object]) -> Credentials:
-    return Credentials(account.issue(key.public, name, "user", {**_UNLIMITED, **claims}), key)
+    def _user(
+        self, account: NKey, key: NKey, name: str, claims: Mapping[str, object]
+    ) -> Credentials:
+        jwt = account.issue(key.public, name, "user", {**_UNLIMITED, **claims})
+        return Credentials(jwt, key, self.ca)
 
 
 class _RequestInfo(msgspec.Struct):

@@ -1,6 +1,7 @@
 """A connection to the bus, and typed requests over it."""
 
 import base64
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -12,7 +13,8 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from podyard.bus.credentials import Credentials
+from podyard.bus import tls
+from podyard.bus.credentials import Credentials, inbox_of
 from podyard.errors import Code, PodyardError
 from podyard.messages.api import Endpoint, Q, R
 from podyard.units import format_size
@@ -24,6 +26,7 @@ TRANSIENT = (nats.errors.Error, TimeoutError, OSError)
 """What a call into nats-py raises while the bus is away. The call may still have taken effect."""
 
 _TRY_S = 5.0
+_WORTH_A_RETRY = frozenset({Code.UNAVAILABLE, Code.RATE_LIMITED})
 
 
 class _Refusal(msgspec.Struct):
@@ -33,14 +36,17 @@ class _Refusal(msgspec.Struct):
 class Bus:
     """Fails at once if nothing is listening; once open, it reconnects for ever."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, worker: str | None = None) -> None:
         self.url = url
+        self.nodes = [node.strip() for node in url.split(",")]
+        self.worker = worker
+        """Whose narrow credentials it uses, if it does."""
         self.nats = Nats()
         self.reconnects = 0
 
     @classmethod
     async def open(cls, url: str, credentials: Credentials, name: str) -> "Bus":
-        bus = cls(url)
+        bus = cls(url, credentials.worker)
 
         async def count_reconnect() -> None:
             bus.reconnects += 1
@@ -50,14 +56,17 @@ class Bus:
 
         try:
             await bus.nats.connect(
-                url.split(",") if "," in url else url,
+                bus.nodes,
                 name=name,
+                tls=tls.client_context(bus.nodes, credentials.ca),
+                inbox_prefix=inbox_of(bus.worker),
                 user_jwt_cb=credentials.jwt.encode,
                 signature_cb=lambda nonce: base64.b64encode(credentials.key.sign(nonce.encode())),
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
-                ping_interval=5,
+                # A machine that dies closes no socket. With another node to go to, go soon.
+                ping_interval=1 if len(bus.nodes) > 1 else 5,
                 max_outstanding_pings=3,
                 pending_size=32 * 2**20,
                 reconnected_cb=count_reconnect,
@@ -134,7 +143,7 @@ class Bus:
                 if time.monotonic() >= give_up:
                     raise self._silence(endpoint, patience_s) from None
             except PodyardError as refusal:
-                if refusal.code != Code.UNAVAILABLE or time.monotonic() >= give_up:
+                if refusal.code not in _WORTH_A_RETRY or time.monotonic() >= give_up:
                     raise
             await anyio.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.25)
@@ -172,14 +181,19 @@ def _decode_reply(data: bytes, kind: type[R]) -> R:
 
 
 def _unreachable(url: str, error: Exception) -> PodyardError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        why = error.verify_message if "tls://" in url else "it requires TLS, so use tls://"
+        return PodyardError(
+            Code.FORBIDDEN, f"The bus at {url} is not known to be these credentials' yard: {why}."
+        )
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return PodyardError(Code.BAD_REQUEST, f"The bus at {url} offers no TLS.")
     if "auth" in str(error).lower():
         return PodyardError(
             Code.FORBIDDEN,
             f"The yard at {url} refused these credentials: they are another yard's, "
             "or their user was removed.",
         )
-    if "invalid" in str(error).lower():
-        return PodyardError(Code.BAD_REQUEST, f"{url!r} is not an address like nats://host:4222.")
     return PodyardError(
         Code.NOT_RUNNING, f"No yard is running at {url}. Start one with `podyard up`."
     )

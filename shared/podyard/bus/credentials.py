@@ -62,13 +62,15 @@ class NKey:
     def sign(self, message: bytes) -> bytes:
         return SigningKey(self.secret).sign(message).signature
 
-    def issue(self, subject: str, name: str, kind: str, claims: dict[str, Any]) -> str:
+    def issue(
+        self, subject: str, name: str, kind: str, claims: dict[str, Any], at: int | None = None
+    ) -> str:
         """A JWT about the public key `subject`."""
         header = {"typ": "JWT", "alg": "ed25519-nkey"}
         payload = {
             # Servers in a cluster compare accounts by `jti`, and miss an update that lacks one.
             "jti": secrets.token_hex(16),
-            "iat": int(time.time()),
+            "iat": at or int(time.time()),
             "iss": self.public,
             "sub": subject,
             "name": name,
@@ -84,24 +86,46 @@ class Credentials:
 
     jwt: str = field(repr=False)
     key: NKey
+    ca: str = field(default="", repr=False)
+    """The certificate of the yard's authority. It stands last, where other clients pass over it."""
 
     @classmethod
     def load(cls, path: Path) -> "Credentials":
+        text, begin, ca = disk.read_text(path).partition("-----BEGIN CERTIFICATE-----")
         try:
-            jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", disk.read_text(path))
-            return cls(jwt, NKey.from_seed(seed))
+            jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", text)
+            return cls(jwt, NKey.from_seed(seed), begin + ca)
         except ValueError:
             raise PodyardError(
                 Code.BAD_FILE, f"{path} is not a NATS credentials file, or it is damaged."
             ) from None
 
-    def save(self, path: Path) -> None:
-        text = (
+    @property
+    def worker(self) -> str | None:
+        """The worker's name, if these are a worker's narrow credentials."""
+        try:
+            claims = msgspec.json.decode(base64.urlsafe_b64decode(self.jwt.split(".")[1] + "=="))
+            tags = dict(tag.split(":", 1) for tag in claims["nats"].get("tags", ()))
+        except (ValueError, LookupError, TypeError):  # The server will refuse them.
+            return None
+        return tags.get("worker")
+
+    @property
+    def text(self) -> str:
+        return (
             f"-----BEGIN NATS USER JWT-----\n{self.jwt}\n------END NATS USER JWT------\n\n"
             "Whoever holds the seed below can act as this user. Keep this file secret.\n\n"
             f"-----BEGIN USER NKEY SEED-----\n{self.key.seed}\n------END USER NKEY SEED------\n"
+            f"\n{self.ca}"
         )
-        disk.write_bytes(path, text.encode(), secret=True)
+
+    def save(self, path: Path) -> None:
+        disk.write_bytes(path, self.text.encode(), secret=True)
+
+
+def inbox_of(worker: str | None) -> str:
+    """A worker has an inbox of its own, so that it cannot hear others' replies."""
+    return f"_WORKER.{worker}" if worker else "_INBOX"
 
 
 def _with_checksum(raw: bytes) -> str:

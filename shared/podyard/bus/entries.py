@@ -5,12 +5,20 @@ from operator import or_
 from typing import TYPE_CHECKING
 
 import msgspec
+import structlog
 
 from podyard.errors import Code, PodyardError
+from podyard.messages import events as ev
 from podyard.messages.events import EVENT_TYPES, Event
+from podyard.roster import LOCAL
 from podyard.units import Instant
 
 FORMAT = 1
+
+_WORKERS = "journal.worker."
+_CAPACITYS_WORD = (ev.WorkerEnrolled, ev.WorkerRemoved, ev.WorkerLost)
+
+log = structlog.get_logger()
 
 if TYPE_CHECKING:
     AnyEvent = Event
@@ -39,12 +47,13 @@ class EncodedEntry(Header, frozen=True):
 _decode = msgspec.json.Decoder(Entry).decode
 
 
-def decode_entry(seq: int, data: bytes) -> Entry:
+def decode_entry(seq: int, data: bytes, subject: str = "") -> Entry:
     """An entry that cannot be read halts its reader: skipping it would change history."""
     try:
         entry = _decode(data)
         if entry.v == FORMAT:
-            return entry
+            remote = subject.startswith(_WORKERS) and not subject.startswith(_WORKERS + LOCAL)
+            return _confined(seq, entry, subject.removeprefix(_WORKERS)) if remote else entry
         problem = f"it is in format {entry.v}"
     except msgspec.DecodeError as error:
         problem = str(error)
@@ -53,3 +62,17 @@ def decode_entry(seq: int, data: bytes) -> Entry:
         f"This version of Podyard cannot read journal entry {seq} ({problem}). "
         "If a newer version wrote it, upgrade.",
     )
+
+
+def _confined(seq: int, entry: Entry, worker: str) -> Entry:
+    """A worker's credentials fix its subject, but not what it writes there. Every reader drops
+    whatever is not that worker's to say, such as a top-up or another worker's report."""
+    kept = [
+        event
+        for event in entry.events
+        if isinstance(event, ev.AttemptStarted)
+        or (getattr(event, "worker", None) == worker and not isinstance(event, _CAPACITYS_WORD))
+    ]
+    if len(kept) < len(entry.events):
+        log.error("dropped events that a worker may not write", worker=worker, entry=seq)
+    return msgspec.structs.replace(entry, writer=f"worker.{worker}", events=kept)

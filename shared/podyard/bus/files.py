@@ -4,6 +4,7 @@ nats-py's own `put` and `get` want a whole file at once. A gateway gets and serv
 time, so this writes and reads the store's chunks itself.
 """
 
+import asyncio
 import base64
 import hashlib
 import secrets
@@ -17,20 +18,41 @@ import msgspec
 from nats.js.errors import BucketNotFoundError
 
 from podyard.bus.connection import TRANSIENT, Bus
-from podyard.bus.streams import Fenced, Stream, persist
+from podyard.bus.streams import Fenced, Stream, persist, replicas
 from podyard.errors import Code, PodyardError
 from podyard.messages.facts import File
 from podyard.messages.requests import PAGE_BYTES
 
 BUCKET = "files"
+CHUNKS = f"$O.{BUCKET}.C"
 INLINE_BYTES = 4096
 """A smaller file travels in its event, so a small job costs no write of its own."""
 
+_METAS = f"$O.{BUCKET}.M"
 _OPEN_FILES = 256
 
 
-class _Meta(msgspec.Struct):
+class Stored(msgspec.Struct):
+    """The part of an object's description that Podyard reads."""
+
+    name: str
     nuid: str
+    size: int
+
+    @property
+    def org(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def file(self) -> File:
+        return File(self.name.partition("/")[2], self.size)
+
+    @property
+    def subject(self) -> str:
+        return f"{CHUNKS}.{self.nuid}"
+
+
+_decode_stored = msgspec.json.Decoder(Stored).decode
 
 
 @dataclass
@@ -39,6 +61,8 @@ class _Chunks:
 
     subject: str
     seqs: dict[int, int] = field(default_factory=lambda: {-1: 0})
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Each chunk is found from the one before, so pages asked for together go in order."""
 
 
 class Files:
@@ -47,11 +71,13 @@ class Files:
         self._open: OrderedDict[str, _Chunks] = OrderedDict()
 
     async def ensure(self) -> None:
+        js, copies = self.stream.js, replicas(self.stream.bus)
+
         async def attempt() -> None:
             try:
-                await self.stream.js.object_store(BUCKET)
+                await js.object_store(BUCKET)
             except BucketNotFoundError:
-                await self.stream.js.create_object_store(BUCKET)
+                await js.create_object_store(BUCKET, replicas=copies)
 
         await persist(attempt)
 
@@ -74,16 +100,29 @@ class Files:
             return (file.data or b"")[offset:]
         index, start = divmod(offset, PAGE_BYTES)
         chunks = await self._chunks(org, file)
-        for at in range(min(index, len(chunks.seqs) - 1), index + 1):
-            message = await self.stream.next_on(chunks.subject, after=chunks.seqs[at - 1])
-            if not (message and message.seq and message.data):
-                raise _missing(file)
-            chunks.seqs[at], data = message.seq, message.data
+        async with chunks.turn:
+            for at in range(min(index, len(chunks.seqs) - 1), index + 1):
+                message = await self.stream.next_on(chunks.subject, after=chunks.seqs[at - 1])
+                if not (message and message.seq and message.data):
+                    self._open.pop(_meta_subject(f"{org}/{file.digest}"), None)
+                    raise _missing(file)
+                chunks.seqs[at], data = message.seq, message.data
         return data[start:]
 
     async def pages(self, org: str, file: File) -> AsyncIterator[bytes]:
         for offset in range(0, file.size, PAGE_BYTES):
             yield await self.read(org, file, offset)
+
+    async def count(self) -> int:
+        return len(await self.stream.subjects(f"{_METAS}.*"))
+
+    async def catalogue(self) -> AsyncIterator[Stored]:
+        """Every org's files, oldest first."""
+        after = 0
+        while message := await self.stream.next_on(f"{_METAS}.*", after):
+            assert message.seq and message.data
+            after = message.seq
+            yield _decode_stored(message.data)
 
     async def _chunks(self, org: str, file: File) -> _Chunks:
         subject = _meta_subject(f"{org}/{file.digest}")
@@ -91,8 +130,7 @@ class Files:
             message = await self.stream.last_on(subject)
             if not (message and message.data):
                 raise _missing(file)
-            nuid = msgspec.json.decode(message.data, type=_Meta).nuid
-            self._open[subject] = _Chunks(f"$O.{BUCKET}.C.{nuid}")
+            self._open.setdefault(subject, _Chunks(_decode_stored(message.data).subject))
             if len(self._open) > _OPEN_FILES:
                 self._open.popitem(last=False)
         self._open.move_to_end(subject)
@@ -100,7 +138,7 @@ class Files:
 
 
 class FileWriter:
-    """Stores a file as it comes, holding less than one chunk of it."""
+    """Stores a file as it comes. One chunk is on its way to the disk while the next one fills."""
 
     def __init__(self, stream: Stream, org: str) -> None:
         self.size = 0
@@ -108,7 +146,8 @@ class FileWriter:
         self._hash = hashlib.sha256()
         self._pending = bytearray()
         self._nuid = ""
-        self._chunks = self._last_seq = 0
+        self._chunks = 0
+        self._storing: asyncio.Task[int] | None = None
 
     @property
     def digest(self) -> str:
@@ -130,7 +169,21 @@ class FileWriter:
             return File(self.digest, self.size, bytes(self._pending))
         if self._pending:
             await self._flush()
-        name = f"{self._org}/{self.digest}"
+        await self._last_seq()
+        # From here on the chunks may belong to a stored file, and are not ours to purge.
+        self._storing = None
+        if not await self._describe():
+            await self._purge()
+        return File(self.digest, self.size)
+
+    async def abandon(self) -> None:
+        if self._storing:
+            self._storing.cancel()
+            await self._purge()
+
+    async def _describe(self) -> bool:
+        """Make the chunks a file. False if the org has these very bytes already."""
+        name, after = f"{self._org}/{self.digest}", 0
         meta = {
             "name": name,
             "bucket": BUCKET,
@@ -140,34 +193,40 @@ class FileWriter:
             "digest": "SHA-256=" + base64.urlsafe_b64encode(self._hash.digest()).decode(),
             "options": {"max_chunk_size": PAGE_BYTES},
         }
-        try:
-            # From here on the chunks may belong to a stored file, and are not ours to purge.
-            self._chunks = 0
-            await self._stream.append(_meta_subject(name), msgspec.json.encode(meta), after=0)
-        except Fenced:  # The org has these very bytes already.
-            await self._purge()
-        return File(self.digest, self.size)
-
-    async def abandon(self) -> None:
-        if self._chunks:
-            await self._purge()
+        while True:
+            try:
+                await self._stream.append(_meta_subject(name), msgspec.json.encode(meta), after)
+                return True
+            except Fenced:
+                rival = await self._stream.last_on(_meta_subject(name))
+            assert rival and rival.seq and rival.data
+            # A writer that was cut off for an hour may have described chunks already swept.
+            if await self._stream.next_on(_decode_stored(rival.data).subject, after=0):
+                return False
+            after = rival.seq
 
     async def _flush(self) -> None:
+        after = await self._last_seq()
         self._nuid = self._nuid or secrets.token_hex(11)
         self._chunks += 1
-        self._last_seq = await self._stream.append(
-            f"$O.{BUCKET}.C.{self._nuid}", bytes(self._pending), self._last_seq
+        self._storing = asyncio.create_task(
+            self._stream.append(f"{CHUNKS}.{self._nuid}", bytes(self._pending), after)
         )
         self._pending.clear()
+        await asyncio.sleep(0)  # It leaves before the caller turns to the next chunk.
+
+    async def _last_seq(self) -> int:
+        return await self._storing if self._storing else 0
 
     async def _purge(self) -> None:
-        with anyio.move_on_after(3, shield=True), suppress(*TRANSIENT):
-            subject = f"$O.{BUCKET}.C.{self._nuid}"
-            await self._stream.js.purge_stream(self._stream.name, subject=subject)
+        """What this misses, and all that a worker on another machine leaves, the sweep clears."""
+        if self._stream.bus.worker is None:
+            with anyio.move_on_after(3, shield=True), suppress(*TRANSIENT):
+                await self._stream.purge(f"{CHUNKS}.{self._nuid}")
 
 
 def _meta_subject(name: str) -> str:
-    return f"$O.{BUCKET}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+    return f"{_METAS}.{base64.urlsafe_b64encode(name.encode()).decode()}"
 
 
 def _missing(file: File) -> PodyardError:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 
 import anyio
@@ -21,6 +21,9 @@ STREAM = "JOURNAL"
 
 _HEARTBEAT_S = 1.0
 _BACKLOG_BYTES = 4 * MIB
+
+_Stored = tuple[int, str, bytes]
+"""An entry's number, subject and bytes."""
 
 
 class Journal:
@@ -46,11 +49,24 @@ class Journal:
             return None
         return msgspec.json.decode(message.data, type=entries.Header).id
 
+    async def read(self, through: int) -> AsyncIterator[bytes]:
+        """The entries up to number `through`, just as they are stored."""
+        async with aclosing(self._stored()) as stored:
+            async for seq, _, data in stored:
+                yield data
+                if seq >= through:
+                    return
+
     def entries(self) -> "aclosing[AsyncGenerator[tuple[int, Entry]]]":
         """Every entry from the first, and then each new one as it comes."""
         return aclosing(self._entries())
 
     async def _entries(self) -> AsyncGenerator[tuple[int, Entry]]:
+        async with aclosing(self._stored()) as stored:
+            async for seq, subject, data in stored:
+                yield seq, decode_entry(seq, data, subject)
+
+    async def _stored(self) -> AsyncGenerator[_Stored]:
         arrived = asyncio.Event()
         reader = Reader(self, 0, arrived.set)
         # A generator cannot hold a task group across a yield.
@@ -60,7 +76,7 @@ class Journal:
             while not task.done():
                 await arrived.wait()
                 arrived.clear()
-                for item in reader.drain():
+                for item in reader.drain_stored():
                     yield item
             task.result()
         finally:
@@ -77,7 +93,7 @@ class Reader:
         self._journal = journal
         self._received = after
         self._wake = wake
-        self._backlog: deque[tuple[int, bytes]] = deque()
+        self._backlog: deque[_Stored] = deque()
         self._backlog_bytes = 0
         self._room = asyncio.Event()
         self._room.set()
@@ -86,17 +102,37 @@ class Reader:
 
     def drain(self) -> Iterator[tuple[int, Entry]]:
         """What has arrived."""
+        for seq, subject, data in self.drain_stored():
+            yield seq, decode_entry(seq, data, subject)
+
+    def drain_stored(self) -> Iterator[_Stored]:
         while self._backlog:
-            seq, data = self._backlog.popleft()
-            self._backlog_bytes -= len(data)
-            yield seq, decode_entry(seq, data)
+            stored = self._backlog.popleft()
+            self._backlog_bytes -= len(stored[2])
+            yield stored
         if not self._room.is_set():
             self._heard_at = time.monotonic()
             self._room.set()
 
     async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            if len(self._journal.bus.nodes) > 1:
+                tasks.start_soon(self._fetch_in_silence)
+            while True:
+                await persist(self._consume)
+
+    async def _fetch_in_silence(self) -> None:
+        """When a node dies, a consumer can be had only after a second election, and may be put on
+        the dead node. Until one speaks, this reads entry by entry from the journal's leader."""
         while True:
-            await persist(self._consume)
+            await self._room.wait()
+            seq = self._received + 1
+            if self._silent(1.5) and (stored := await self._journal.stream.at(seq)):
+                assert stored.subject and stored.data
+                if seq == self._received + 1:
+                    self._take(seq, stored.subject, stored.data)
+            else:
+                await anyio.sleep(0.01 if self._silent(1.5) else 0.25)
 
     async def _consume(self) -> None:
         bus = self._journal.bus
@@ -105,14 +141,16 @@ class Reader:
         try:
             self._broken = False
             await self._journal.stream.js.add_consumer(STREAM, self._consumer(inbox))
-            self._heard_at = time.monotonic()
-            while not self._broken and reconnects == bus.reconnects and not self._silent():
+            trusted_until = time.monotonic() + 3 * _HEARTBEAT_S
+            while not self._broken and reconnects == bus.reconnects:
+                if self._silent(3) and time.monotonic() > trusted_until:
+                    return
                 await anyio.sleep(0.2)
         finally:
             await unsubscribe()
 
-    def _silent(self) -> bool:
-        return self._room.is_set() and time.monotonic() - self._heard_at > 3 * _HEARTBEAT_S
+    def _silent(self, heartbeats: float) -> bool:
+        return self._room.is_set() and time.monotonic() - self._heard_at > heartbeats * _HEARTBEAT_S
 
     def _consumer(self, inbox: str) -> ConsumerConfig:
         return ConsumerConfig(
@@ -136,14 +174,17 @@ class Reader:
         if seq != self._received + 1:
             self._broken |= seq > self._received
             return
+        self._take(seq, message.subject, message.data)
+        # Flow control waits behind this message, so the server stops sending too.
+        await self._room.wait()
+
+    def _take(self, seq: int, subject: str, data: bytes) -> None:
         self._received = seq
-        self._backlog.append((seq, message.data))
-        self._backlog_bytes += len(message.data)
+        self._backlog.append((seq, subject, data))
+        self._backlog_bytes += len(data)
         self._wake()
         if self._backlog_bytes > _BACKLOG_BYTES:
-            # Flow control waits behind this message, so the server stops sending too.
             self._room.clear()
-            await self._room.wait()
 
     async def _on_control(self, message: Msg) -> None:
         headers = message.headers or {}

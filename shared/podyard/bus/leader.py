@@ -16,6 +16,7 @@ from anyio.abc import TaskGroup
 from nats.aio.msg import Msg
 
 from podyard.bus.calls import INTERNAL, Call, encode_reply
+from podyard.bus.intake import DiskReserve, Rates, Waiting
 from podyard.bus.journal import Journal, Reader
 from podyard.bus.replica import C, Draft, Replica
 from podyard.bus.store import is_damage
@@ -26,9 +27,7 @@ from podyard.messages.api import Caller, Endpoint, Q, R
 from podyard.messages.events import Event
 from podyard.messages.replies import Done
 
-_MAX_WAITING = 50_000
 _MAX_IN_A_TURN = 2_000
-_BUSY = PodyardError(Code.UNAVAILABLE, "The yard has too many requests waiting. Try again.")
 _OWN_FAULT = frozenset({Code.BAD_REQUEST, Code.UNKNOWN_GPU, Code.BAD_SHAPE, Code.QUEUE_FULL})
 """Refusals that no entry on its way here could change."""
 
@@ -53,6 +52,7 @@ class Leader(Generic[C]):
         wake: asyncio.Event,
         tasks: TaskGroup,
         cleanup: AsyncExitStack,
+        disk: DiskReserve,
     ) -> None:
         self.bus = journal.bus
         self.core = replica.core
@@ -68,7 +68,7 @@ class Leader(Generic[C]):
         self._journal, self._replica, self._reader = journal, replica, reader
         self._wake, self._cleanup = wake, cleanup
         self._handlers = {api.ping(replica.writer): self._ping, **self.core.handlers()}
-        self._calls: deque[Call] = deque()
+        self._rates, self._disk, self._calls = Rates(), disk, Waiting()
         self._proposals: deque[tuple[Event, asyncio.Future[None]]] = deque()
         self._refused: list[Call] = []
 
@@ -104,7 +104,7 @@ class Leader(Generic[C]):
 
     async def run(self, between_turns: Callable[[], None]) -> None:
         for endpoint in self._handlers:
-            await self._listen(endpoint, self._calls.append)
+            await self._listen(endpoint, self._calls.admit)
         timer = None
         while True:
             await self._turn()
@@ -169,7 +169,7 @@ class Leader(Generic[C]):
     async def _handle_calls(self, draft: Draft) -> list[tuple[str, bytes]]:
         replies: list[tuple[str, bytes]] = []
         while self._calls and not draft.half_full and len(replies) < _MAX_IN_A_TURN:
-            call, events_before = self._calls.popleft(), len(draft.events)
+            call, events_before = self._calls.take(), len(draft.events)
             try:
                 reply = draft.answer(self._handlers[call.endpoint], call.caller, call.request)
             except Exception as error:
@@ -192,15 +192,20 @@ class Leader(Generic[C]):
         """A request can overtake the entry that allows it, such as a top-up that its sender has
         already seen acknowledged. So a refusal stands only once the core has caught up."""
         await self.catch_up()
-        self._calls.extend(calls)
+        for call in calls:
+            self._calls.add(call)
         self._wake.set()
 
     async def _listen(self, endpoint: Endpoint[Any, Any], accept: Callable[[Call], object]) -> None:
         async def receive(message: Msg) -> None:
             try:
-                if len(self._calls) >= _MAX_WAITING:
-                    raise _BUSY
-                accept(Call.read(endpoint, message, self.core.limits))
+                limits = self.core.limits
+                if endpoint.role:  # Before the body is read, so that a refusal costs little.
+                    self._rates.admit(message.subject.split(".", 2)[1], limits)
+                call = Call.read(endpoint, message, limits)
+                if endpoint.new_work:
+                    self._disk.admit(limits)
+                accept(call)
                 self._wake.set()
             except PodyardError as refusal:
                 await self._reply(message.reply, encode_reply(refusal))

@@ -5,7 +5,7 @@ from nats.js.errors import BucketNotFoundError, KeyNotFoundError
 from nats.js.kv import KeyValue
 
 from podyard.bus.connection import TRANSIENT, Bus
-from podyard.bus.streams import Fenced, jetstream, persist
+from podyard.bus.streams import Fenced, jetstream, persist, replicas
 
 TTL_S = 3.0
 
@@ -27,7 +27,7 @@ class Lease:
             try:
                 return await js.key_value(_BUCKET)
             except BucketNotFoundError:
-                return await js.create_key_value(bucket=_BUCKET, ttl=TTL_S)
+                return await js.create_key_value(bucket=_BUCKET, ttl=TTL_S, replicas=replicas(bus))
 
         return cls(await persist(bucket), writer, holder)
 

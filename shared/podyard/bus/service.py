@@ -14,6 +14,7 @@ import structlog
 
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
+from podyard.bus.intake import DiskReserve
 from podyard.bus.journal import Journal, Reader
 from podyard.bus.leader import Leader, Spoiled, commit
 from podyard.bus.lease import Lease
@@ -62,7 +63,7 @@ class Service(Generic[C]):
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._stop_on_signal, tasks.cancel_scope)
-            credentials = Credentials.load(self._home.operator_creds)
+            credentials = Credentials.load(self._home.service_creds)
             async with await join_bus(self._home, credentials, self._writer) as bus:
                 with closing(Store(self._home.state, self._writer)) as store:
                     await self._serve(Journal(bus), store)
@@ -141,7 +142,8 @@ class Service(Generic[C]):
             replica.take_over()
             log.info("leading", journal=replica.cursor)
 
-            self.leader = leader = Leader(journal, replica, reader, wake, tasks, cleanup)
+            disk = DiskReserve(self._home.bus)
+            self.leader = leader = Leader(journal, replica, reader, wake, tasks, cleanup, disk)
             try:
                 if self._duties:
                     await self._duties(leader)

@@ -3,6 +3,7 @@
 import fcntl
 import secrets
 import sqlite3
+import zlib
 from itertools import count
 from pathlib import Path
 
@@ -41,25 +42,25 @@ class Store:
         return self._db
 
     def load(self, kind: type[S]) -> tuple[S, Position]:
-        """The last snapshot, or an empty state. One that another version wrote is discarded."""
+        """The last snapshot, or an empty state if it is damaged or another version's."""
         self.db.rollback()
         row = self.db.execute("SELECT version, position, state FROM snapshot").fetchone()
         loaded = kind(), Position()
         try:
-            if row and row[0] != __version__:
+            if row and row[0] != _seal(row[1], row[2]):
                 self.discard()
             elif row:
                 decode = msgspec.msgpack.decode
                 loaded = decode(row[2], type=kind), decode(row[1], type=Position)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, TypeError):
             self.discard()
         self.db.execute("BEGIN")
         return loaded
 
     def save(self, state: object, position: Position) -> None:
-        row = __version__, msgspec.msgpack.encode(position), msgspec.msgpack.encode(state)
+        parts = msgspec.msgpack.encode(position), msgspec.msgpack.encode(state)
         self.db.execute("DELETE FROM snapshot")
-        self.db.execute("INSERT INTO snapshot VALUES (?, ?, ?)", row)
+        self.db.execute("INSERT INTO snapshot VALUES (?, ?, ?)", (_seal(*parts), *parts))
         self.db.commit()
         self.db.execute("BEGIN")
 
@@ -83,6 +84,11 @@ class Store:
             self._lock.write(identity := secrets.token_hex(8))
             self._lock.flush()
         return identity
+
+
+def _seal(position: bytes, state: bytes) -> str:
+    """SQLite checks the shape of its pages, but not the bytes in a row."""
+    return f"{__version__} {zlib.crc32(state, zlib.crc32(position)):08x}"
 
 
 def is_damage(error: BaseException) -> bool:

@@ -1,9 +1,11 @@
 """JetStream calls that outlast an outage of the bus."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
+import msgspec
 import nats.errors
 import structlog
 from nats.js import JetStreamContext
@@ -15,6 +17,7 @@ from podyard.bus.connection import TRANSIENT, Bus
 _T = TypeVar("_T")
 _WRONG_LAST_SEQUENCE = 10071
 _TIMEOUT_S = 3.0
+_CLUSTER_TIMEOUT_S = 1.0
 
 log = structlog.get_logger()
 
@@ -24,7 +27,13 @@ class Fenced(Exception):
 
 
 def jetstream(bus: Bus) -> JetStreamContext:
-    return bus.nats.jetstream(timeout=_TIMEOUT_S)
+    # While a cluster elects a leader it drops requests, so waiting long only delays the retry.
+    return bus.nats.jetstream(timeout=_TIMEOUT_S if len(bus.nodes) == 1 else _CLUSTER_TIMEOUT_S)
+
+
+def replicas(bus: Bus) -> int:
+    """Every node has a copy of every stream."""
+    return len(bus.nodes)
 
 
 async def persist(call: Callable[[], Awaitable[_T]]) -> _T:
@@ -39,13 +48,13 @@ async def persist(call: Callable[[], Awaitable[_T]]) -> _T:
             failures += 1
             if failures.bit_count() == 1 and failures > 1:
                 log.warning("waiting for the bus", tries=failures, error=str(error))
-            await anyio.sleep(min(0.05 * failures, 0.5))
+            await anyio.sleep(min(0.05 * failures, 0.25))
 
 
 class Stream:
     def __init__(self, bus: Bus, name: str) -> None:
         self.name = name
-        self.js = jetstream(bus)
+        self.bus, self.js = bus, jetstream(bus)
 
     async def ensure(self, config: StreamConfig) -> None:
         """Create the stream, unless it exists. An existing one keeps its settings."""
@@ -54,7 +63,7 @@ class Stream:
             try:
                 await self.js.stream_info(self.name)
             except NotFoundError:
-                await self.js.add_stream(config)
+                await self.js.add_stream(config, num_replicas=replicas(self.bus))
 
         await persist(attempt)
 
@@ -69,9 +78,36 @@ class Stream:
 
     async def next_on(self, subject: str, after: int) -> RawStreamMsg | None:
         """The subject's first message past `after`, in a stream that allows direct reads."""
-        return await _found(
-            lambda: self.js.get_msg(self.name, after + 1, subject, direct=True, next=True)
-        )
+        get = partial(self.js.get_msg, self.name, after + 1, subject, next=True)
+        # A direct read is quicker, but the replica that answers it may be behind the leader.
+        return await _found(partial(get, direct=True)) or await _found(get)
+
+    async def subjects(self, pattern: str) -> dict[str, int]:
+        """How many messages each matching subject has."""
+        found: dict[str, int] = {}
+        while True:
+            page = await self._info({"subjects_filter": pattern, "offset": len(found)})
+            before = len(found)
+            found |= page["state"].get("subjects") or {}
+            if len(found) == before or len(found) >= page["total"]:
+                return found
+
+    async def purge(self, subject: str) -> None:
+        await persist(lambda: self.js.purge_stream(self.name, subject=subject))
+
+    async def _info(self, request: dict[str, object]) -> dict[str, Any]:
+        """nats-py's own `stream_info` gives only the first page of subjects."""
+
+        async def attempt() -> dict[str, Any]:
+            subject, data = f"$JS.API.STREAM.INFO.{self.name}", msgspec.json.encode(request)
+            info: dict[str, Any] = msgspec.json.decode(
+                (await self.bus.nats.request(subject, data, timeout=30)).data
+            )
+            if "error" in info:
+                APIError.from_error(info["error"])
+            return info
+
+        return await persist(attempt)
 
     async def append(self, subject: str, data: bytes, after: int) -> int:
         """Store `data` exactly once, if the subject's last message is still number `after`."""

@@ -22,6 +22,10 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     file_mib: _Positive = 2048
     queued_jobs: _Positive = 100_000
     """For each org."""
+    requests_per_s: _Positive = 10_000
+    """For each org, at each service."""
+    disk_reserve_mib: Annotated[int, Meta(ge=0)] = 256
+    """With less than this free on the journal's disk, new jobs and uploads are refused."""
     worker_memory_mib: _Positive | None = None
     """The real memory that a worker gives to operands. By default, half of its machine's."""
     job_memory_mib: _Positive | None = None

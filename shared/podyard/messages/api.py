@@ -20,6 +20,8 @@ class Endpoint(Generic[Q, R]):
     reply: type[R]
     role: Role | None = None
     """The least role that may ask. With none, only the operator's own account can reach it."""
+    new_work: bool = False
+    """It is refused while the disk is nearly full."""
 
     @property
     def subject(self) -> str:
@@ -45,7 +47,7 @@ class Caller:
 
 OPERATOR = Caller("", "operator", "admin")
 
-SUBMIT = Endpoint("jobs.submit", requests.JobRequest, replies.Job, "member")
+SUBMIT = Endpoint("jobs.submit", requests.JobRequest, replies.Job, "member", new_work=True)
 STOP = Endpoint("jobs.stop", requests.JobId, replies.Job, "member")
 GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
 LIST = Endpoint("jobs.list", requests.ListJobs, replies.JobPage, "viewer")
@@ -59,7 +61,7 @@ BALANCE = Endpoint("balance.get", requests.Nothing, replies.Balance, "viewer")
 STATEMENT = Endpoint("statements.get", accounts.GetStatement, accounts.Statement, "viewer")
 INVOICE = Endpoint("invoices.get", accounts.GetInvoice, accounts.Invoice, "viewer")
 SPENDING = Endpoint("spending.get", accounts.GetSpending, accounts.Spending, "viewer")
-PUT_FILE = Endpoint("files.put", requests.PutFile, replies.Upload, "member")
+PUT_FILE = Endpoint("files.put", requests.PutFile, replies.Upload, "member", new_work=True)
 LIST_FILES = Endpoint("files.list", requests.JobId, replies.JobFiles, "viewer")
 GET_FILE = Endpoint("files.get", requests.GetFile, replies.Page, "viewer")
 GET_LOG = Endpoint("logs.get", requests.GetLog, replies.Page, "viewer")

@@ -1,0 +1,43 @@
+"""Clears away the chunks of files that were never finished, as when their writer was killed."""
+
+import anyio
+import structlog
+
+from podyard.bus.files import CHUNKS, Files
+
+_ROUND_S = 1800.0
+
+log = structlog.get_logger()
+
+
+class Sweeper:
+    """Chunks go once two rounds in a row have found them in no file, and no more of them.
+
+    That needs no clock, so it is safe across machines and outages.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._suspects: dict[str, int] = {}
+
+    async def run(self) -> None:
+        while True:
+            await self.round()
+            await anyio.sleep(_ROUND_S)
+
+    async def round(self) -> int:
+        """How many unfinished files it cleared."""
+        stream = self._files.stream
+        strays = await stream.subjects(f"{CHUNKS}.*")
+        if len(strays) == await self._files.count():
+            strays = {}
+        else:
+            async for stored in self._files.catalogue():
+                strays.pop(stored.subject, None)
+        dead = [subject for subject, n in strays.items() if self._suspects.get(subject) == n]
+        for subject in dead:
+            await stream.purge(subject)
+        if dead:
+            log.info("swept unfinished files", files=len(dead))
+        self._suspects = strays
+        return len(dead)
