@@ -1,4 +1,4 @@
-"""Billing's process. It alone tells the bus about orgs' accounts, each time in whole."""
+"""Billing's process. It alone tells the bus about accounts, each time in whole."""
 
 import asyncio
 from functools import partial
@@ -29,16 +29,26 @@ async def _keep_accounts(home: Home, leader: Leader[Billing]) -> None:
     def mint(org: str) -> None:
         accounts.put_nowait((org, authority.org_jwt(org, orgs[org].revoked)))
 
+    def mint_the_yards_own() -> None:
+        if revoked := leader.core.state.roster.revoked:
+            accounts.put_nowait(("", authority.yard_jwt(revoked)))
+
     def watch(event: ev.Event) -> None:
         if isinstance(event, ev.OrgAdded | ev.UserRemoved):
             mint(event.org)
+        elif isinstance(event, ev.WorkerRemoved):
+            mint_the_yards_own()
 
     async def push_all() -> None:
         async with await join_bus(home, authority.system_credentials(), "accounts") as system:
             while True:
+                leader.ready |= accounts.empty()
                 await _push(system, *await accounts.get())
 
-    # The last leader may have died between committing a change and pushing it.
+    # The last leader may have died between committing a change and pushing it, and the bus of a
+    # restored yard knows no org.
+    leader.ready = False
+    mint_the_yards_own()
     for org in orgs:
         mint(org)
     leader.watchers.append(watch)

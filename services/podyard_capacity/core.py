@@ -14,9 +14,10 @@ from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Enrolment
 from podyard.messages.replies import Done, HostList
-from podyard.messages.requests import Beat, Hosts, Nothing
+from podyard.messages.requests import Beat, ChangeFleet, Hosts, Nothing
 from podyard.roster import LOCAL, host_matches
 from podyard.units import Instant
+from podyard_capacity.enrolment import Enrolments
 
 LOST_AFTER_TICKS = 10
 """Silence is counted in ticks that capacity sends itself over the bus, once a second. When the bus
@@ -29,6 +30,10 @@ class Declaration:
 
     fleet: Fleet
     local_workers: Mapping[str, Enrolment]
+    software: str = ""
+    """The code that workers on other machines must have."""
+    clustered: bool = False
+    """Each node has its own copy of the fleet file, so a copy only founds the fleet."""
 
 
 class Capacity(Core[CoreState]):
@@ -37,6 +42,7 @@ class Capacity(Core[CoreState]):
     def __init__(self, state: CoreState, history: sqlite3.Connection, wanted: Declaration) -> None:
         super().__init__(state, history)
         self._roster = state.roster
+        self._enrolments = Enrolments(state.roster)
         self._wanted: Declaration | None = wanted
         self._silence: Counter[tuple[str, str]] = Counter()
 
@@ -47,6 +53,8 @@ class Capacity(Core[CoreState]):
         return {
             api.BEAT: self.beat,
             api.TICK: self.tick,
+            api.CHANGE_FLEET: self.change_fleet,
+            **self._enrolments.handlers(),
             api.LIST_HOSTS: self.list_hosts,
             api.RESUME: self.resume,
         }
@@ -58,7 +66,9 @@ class Capacity(Core[CoreState]):
         fleet, workers = self._wanted.fleet, self._wanted.local_workers
         current, enrolled = self._roster.fleet, self._roster.enrolments()
         # Balances are in the first currency for ever; `podyard up` explains this refusal.
-        if current is None or (fleet != current and fleet.currency == current.currency):
+        if current is None or (
+            fleet != current and fleet.currency == current.currency and not self._wanted.clustered
+        ):
             yield ev.FleetDeclared(fleet)
         for name in enrolled:
             if name.startswith(LOCAL) and name not in workers:
@@ -66,7 +76,19 @@ class Capacity(Core[CoreState]):
         for name, enrolment in workers.items():
             if enrolled.get(name) != enrolment:
                 yield ev.WorkerEnrolled(name, enrolment)
+        if self._wanted.software:
+            yield from self._enrolments.upgrade(self._wanted.software)
         self._wanted = None
+
+    def change_fleet(self, _: Caller, request: ChangeFleet, now: Instant) -> Answer[Done]:
+        current = self._roster.require_fleet()
+        if request.fleet.currency != current.currency:
+            raise PodyardError(
+                Code.BAD_FLEET, f"This yard's balances are in {current.currency} for ever."
+            )
+        if request.fleet != current:
+            yield ev.FleetDeclared(request.fleet)
+        return Done()
 
     def beat(self, _: Caller, beat: Beat, now: Instant) -> Done:
         self._silence.pop((beat.worker, beat.incarnation), None)

@@ -17,9 +17,11 @@ _STATUS: dict[str, int] = dict.fromkeys(BAD_INPUT, 400) | {
     Code.STALE: 412,
     Code.TOO_LARGE: 413,
     Code.QUEUE_FULL: 429,
+    Code.RATE_LIMITED: 429,
     Code.INTERNAL: 500,
     Code.NOT_RUNNING: 503,
     Code.UNAVAILABLE: 503,
+    Code.DISK_FULL: 507,
 }
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from podyard.bus.files import Files
 from podyard.bus.leader import Leader
 from podyard.bus.service import Service
+from podyard.bus.sweep import Sweeper
 from podyard.home import Home
 from podyard.messages import api
 from podyard_gateway.authentication import Doorman, token_secret
@@ -28,6 +29,7 @@ async def _open(home: Home, leader: Leader[Gateway]) -> None:
     await files.ensure()
     uploads, downloads = Uploads(leader, files), Downloads(leader, files)
     leader.tasks.start_soon(uploads.drop_abandoned)
+    leader.tasks.start_soon(Sweeper(files).run)
     await leader.answer(api.PUT_FILE, uploads.put)
     await leader.answer(api.LIST_FILES, downloads.list_files)
     await leader.answer(api.GET_FILE, downloads.get_file)

@@ -30,6 +30,8 @@ class Roster(Struct):
     """Hosts that failed attestation, each with why."""
     drained: dict[str, bool] = {}
     """Hosts that the operator has drained, each with whether by force."""
+    revoked: list[str] = []
+    """The keys of removed workers, which the bus must refuse for ever."""
 
     @property
     def limits(self) -> Limits:
@@ -50,7 +52,9 @@ class Roster(Struct):
             case ev.WorkerEnrolled():
                 self._worker(event.worker).enrolment = event.enrolment
             case ev.WorkerRemoved():
-                self.workers.pop(event.worker, None)
+                gone = self.workers.pop(event.worker, Worker()).enrolment
+                if gone and gone.bus_key:
+                    self.revoked.append(gone.bus_key)
             case ev.WorkerJoined():
                 worker = self._worker(event.worker)
                 worker.incarnation, worker.leaving = event.incarnation, False

@@ -236,3 +236,5 @@ class Enrolment(Fact, frozen=True):
     """The digest that its code must have."""
     serves: tuple[str, ...] = ()
     """Globs of host names. Workers with none divide the hosts that nobody names."""
+    bus_key: str = ""
+    """The public key in its own credentials, if it is on another machine."""

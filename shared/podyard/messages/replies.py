@@ -168,6 +168,17 @@ class Orgs(Reply, frozen=True):
     orgs: list[Org]
 
 
+class WorkerView(Reply, frozen=True):
+    name: str
+    serves: tuple[str, ...]
+    hosts: int
+    up: bool
+
+
+class Workers(Reply, frozen=True):
+    workers: list[WorkerView]
+
+
 class HostList(Reply, frozen=True):
     hosts: dict[str, str]
     """Each with why it is, or was, out of service."""

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from podyard.messages.facts import Role, State
+from podyard.hardware.fleet import Fleet
+from podyard.messages.facts import Enrolment, Role, State
 from podyard.messages.tasks import YEAR_S, Digest, Strict, Task
 
 PAGE_BYTES = 512 * 1024
@@ -125,3 +126,16 @@ class Hosts(Strict, frozen=True):
 class Beat(Strict, frozen=True):
     worker: str
     incarnation: str
+
+
+class AddWorker(Strict, frozen=True):
+    worker: str
+    enrolment: Enrolment
+
+
+class RemoveWorker(Strict, frozen=True):
+    worker: str
+
+
+class ChangeFleet(Strict, frozen=True):
+    fleet: Fleet
