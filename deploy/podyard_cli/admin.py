@@ -27,6 +27,13 @@ from podyard_launcher.log_reader import LogReader
 app = App(name="admin")
 org_app = app.command(App(name="org", help="Add and list orgs."))
 user_app = app.command(App(name="user", help="Add and remove an org's users."))
+for _name, _target, _summary in (
+    ("worker", "machines:worker_app", "Add, list and remove workers on other machines."),
+    ("cluster", "machines:cluster_app", "Spread the yard over several nodes."),
+    ("backup", "backups:backup", "Write the whole yard to one file."),
+    ("restore", "backups:restore", "Put a backup into an empty home."),
+):
+    app.command(f"podyard_cli.{_target}", name=_name, help=_summary)
 
 _Service = Literal[
     "bus", "capacity", "scheduler", "billing", "attestation", "worker", "gateway", "supervisor"

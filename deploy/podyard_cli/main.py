@@ -18,6 +18,7 @@ _COMMANDS = {
         ("up", "yard:up", "Start the bus and every service."),
         ("down", "yard:down", "Stop them. Running jobs run again at the next start."),
         ("serve", "yard:serve", "Run one process, as the Procfile does."),
+        ("join", "machines:join", "Make this machine a node or a worker of a yard."),
         ("admin", "admin:app", "Orgs, credit, hosts, processes, logs and the audit."),
     ],
     "Jobs": [

@@ -12,7 +12,8 @@ from podyard.home import Home
 from podyard_cli import output
 from podyard_cli.options import Json
 from podyard_launcher import yard as launcher
-from podyard_launcher.bus_config import HTTP_PORT, PORT
+from podyard_launcher.cluster_file import HTTP_PORT, PORT
+from podyard_launcher.membership import member_of
 from podyard_launcher.serve import serve_alone
 
 Port = Annotated[int, Parameter(env_var="PODYARD_PORT", help="The bus's port; 0 picks a free one.")]
@@ -31,6 +32,8 @@ async def up(
     json: Json = False,
 ) -> None:
     """Start the bus and every service on loopback, and restart any that dies.
+
+    After `podyard join` it starts this machine's share instead, where the cluster file says.
 
     Example: `podyard up --detach`
 
@@ -52,7 +55,8 @@ async def up(
         output.show_fields(
             {"bus": yard.address.url, "http": yard.address.http_url, "home": str(home.root)}
         )
-    output.tell(f"The yard is up. {'`podyard down`' if detach else 'Ctrl-C'} stops it.")
+    what = f"{member.name} has started" if (member := member_of(home)) else "The yard is up"
+    output.tell(f"{what}. {'`podyard down`' if detach else 'Ctrl-C'} stops it.")
     if detach:
         return
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

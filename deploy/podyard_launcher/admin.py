@@ -25,6 +25,8 @@ from podyard.messages.replies import Balance, Org
 from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser
 
 DEMO_ORG = "demo"
+FOUNDED = ".founded"
+
 _WELCOME = AddCredit(DEMO_ORG, 1000_00, "welcome")
 _SETTLE_S = 10.0
 
@@ -50,7 +52,7 @@ class Operator:
         await self.bus.ask(api.REMOVE_USER, RemoveUser(org, user))
         path = self.home.creds(org, user)
         if path.exists():
-            await self._until(Credentials.load(path), admitted=False)
+            await self.until(Credentials.load(path), admitted=False)
             path.unlink()
 
     async def orgs(self) -> list[Org]:
@@ -110,10 +112,10 @@ class Operator:
             if refusal.code in (Code.ALREADY_EXISTS, Code.NOT_FOUND):
                 pending.unlink()
             raise
-        await self._until(credentials, admitted=True)
+        await self.until(credentials, admitted=True)
         return pending.replace(path)
 
-    async def _until(self, credentials: Credentials, *, admitted: bool) -> None:
+    async def until(self, credentials: Credentials, *, admitted: bool) -> None:
         """Billing tells the bus after its commit. Only using the credentials shows that it has."""
         give_up = time.monotonic() + PATIENCE_S
         while time.monotonic() < give_up:
@@ -133,13 +135,21 @@ class Operator:
 
 @asynccontextmanager
 async def operate(home: Home) -> AsyncIterator[Operator]:
+    refuse_a_workers(home)
     url = home.address().url
     async with await Bus.open(url, Credentials.load(home.operator_creds), "operator") as bus:
         yield Operator(home, bus)
 
 
+def refuse_a_workers(home: Home) -> None:
+    if home.worker_creds.exists():
+        raise PodyardError(
+            Code.FORBIDDEN, f"{home.root} is a worker's. Do this on one of the yard's own machines."
+        )
+
+
 def demo_org_is_founded(home: Home) -> bool:
-    return (home.orgs / ".founded").exists()
+    return (home.orgs / FOUNDED).exists()
 
 
 async def found_demo_org(home: Home) -> None:
@@ -152,6 +162,6 @@ async def found_demo_org(home: Home) -> None:
                     await operator.add_org(DEMO_ORG)
                 if not home.fleet.exists():
                     await operator.credit(_WELCOME)
-                disk.write_bytes(home.orgs / ".founded", b"")
+                disk.write_bytes(home.orgs / FOUNDED, b"")
                 return
         await anyio.sleep(0.5)

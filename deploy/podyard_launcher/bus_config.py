@@ -9,12 +9,12 @@ import msgspec
 
 from podyard import disk
 from podyard.bus.accounts import Authority
+from podyard.bus.credentials import Kind
 from podyard.bus.replica import ENTRY_BUDGET
 from podyard.errors import Code, PodyardError
 from podyard.home import Address, Home
-
-LOOPBACK = "127.0.0.1"
-PORT, HTTP_PORT = 4222, 8420
+from podyard_launcher.cluster_file import LOOPBACK, socket_name
+from podyard_launcher.membership import NodeMember, member_of
 
 
 def choose_address(port: int, http_port: int) -> Address:
@@ -30,7 +30,7 @@ def publish_address(home: Home, address: Address) -> None:
 
 def write_config(home: Home, address: Address) -> Path:
     authority = Authority.load(home)
-    config = {
+    config: dict[str, object] = {
         "listen": address.url.removeprefix("nats://"),
         "max_payload": 8 * ENTRY_BUDGET,
         "log_file": str(home.logs / "bus.log"),
@@ -47,9 +47,42 @@ def write_config(home: Home, address: Address) -> Path:
             authority.yard.public: authority.yard_jwt(),
         },
     }
+    if isinstance(member := member_of(home), NodeMember):
+        config |= _as_a_node(home, authority, member)
     path = home.bus / "nats.conf"
     disk.write_bytes(path, msgspec.json.format(msgspec.json.encode(config)))
     return path
+
+
+def _as_a_node(home: Home, authority: Authority, member: NodeMember) -> dict[str, object]:
+    cluster, node = member.cluster, member.node
+    config: dict[str, object] = {
+        "server_name": node.name,
+        "listen": socket_name(node.bind or node.host, node.port),
+    }
+    # Whoever may join the routes can read and write everything.
+    password = authority.key.derive(Kind.USER, "routes").secret.hex()
+    routes: dict[str, object] = {
+        "name": "podyard",
+        "listen": socket_name(node.bind or node.host, node.route_port),
+        "no_advertise": True,
+        "authorization": {"user": "node", "password": password},
+        "routes": [
+            f"nats://node:{password}@{socket_name(peer.host, peer.route_port)}"
+            for peer in cluster.nodes
+            if peer != node
+        ],
+    }
+    if cluster.tls:
+        from podyard_launcher.node_certificates import node_certificate
+
+        paths = {"cert_file": home.bus / "node.pem", "key_file": home.bus / "node.key"}
+        pair = node_certificate(authority, node.name, node.host)
+        for path, pem in zip(paths.values(), pair, strict=True):
+            disk.write_bytes(path, pem, secret=True)
+        config["tls"] = tls = {setting: str(path) for setting, path in paths.items()}
+        routes["tls"] = tls | {"ca_file": str(home.ca)}
+    return config | {"cluster": routes} if len(cluster.nodes) > 1 else config
 
 
 def _bind(held: ExitStack, port: int, flag: str) -> int:

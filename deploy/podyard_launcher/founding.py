@@ -35,9 +35,13 @@ class Settings(msgspec.Struct, frozen=True):
         except msgspec.DecodeError as error:
             raise PodyardError(Code.BAD_FILE, f"{path} is damaged: {error}.") from None
 
+    def save(self, home: Home) -> None:
+        # Each process of a Procfile saves them, and on a full disk none may fail for it.
+        _write_if_changed(_settings_file(home), msgspec.json.format(msgspec.json.encode(self)))
+
     @property
     def worker_names(self) -> list[str]:
-        return [f"{LOCAL}{number + 1}" for number in range(self.workers)]
+        return _worker_names(self.workers)
 
     def enrolments(self, home: Home) -> dict[str, Enrolment]:
         return {
@@ -50,14 +54,28 @@ def current_fleet(home: Home) -> Fleet:
     return load_fleet(home.fleet) if home.fleet.exists() else builtin_fleet()
 
 
+def has_journal(home: Home) -> bool:
+    return any(home.bus.glob("jetstream/*/streams/JOURNAL"))
+
+
+def forget_fleet_source(home: Home) -> None:
+    """On another machine, or at another time, that path may hold some other fleet."""
+    msgspec.structs.replace(Settings.load(home), fleet_source=None).save(home)
+
+
 def make_folders(home: Home) -> None:
     for folder in (home.run, home.logs, home.keys, home.orgs, home.bus, home.state):
         disk.make_folder(folder)
         folder.chmod(0o700)
 
 
-def prepare(home: Home, fleet_file: Path | None = None, workers: int | None = None) -> Settings:
-    """Safe to call from many processes at once. A bad fleet file changes nothing."""
+def prepare(
+    home: Home, fleet_file: Path | None = None, workers: int | None = None, spare_keys: int = 0
+) -> Settings:
+    """Safe to call from many processes at once. A bad fleet file changes nothing.
+
+    `spare_keys` makes keys for that many workers, whether or not they run here.
+    """
     make_folders(home)
     with (home.run / "prepare.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -78,14 +96,14 @@ def prepare(home: Home, fleet_file: Path | None = None, workers: int | None = No
             workers=workers or (last.workers if last else 1),
             software=software_digest(),
         )
-        _make_keys(home, settings)
+        _make_keys(home, _worker_names(max(settings.workers, spare_keys)))
         if text is not None:
-            disk.write_bytes(home.fleet, text.encode())
-        disk.write_bytes(_settings_file(home), msgspec.json.format(msgspec.json.encode(settings)))
+            _write_if_changed(home.fleet, text.encode())
+        settings.save(home)
         return settings
 
 
-def _make_keys(home: Home, settings: Settings) -> None:
+def _make_keys(home: Home, workers: list[str]) -> None:
     founded = _settings_file(home).exists()
     for vital in (home.keys / "operator.seed", home.signing_key("log")):
         if founded and not vital.exists():
@@ -95,12 +113,25 @@ def _make_keys(home: Home, settings: Settings) -> None:
                 "its history, so put the file back from a backup.",
             )
     authority = Authority.load_or_create(home)
+    if not home.ca.exists():
+        from podyard_launcher.node_certificates import authority_certificate
+
+        disk.write_bytes(home.ca, authority_certificate(authority))
     if not home.operator_creds.exists():
-        authority.operator_credentials().save(home.operator_creds)
-    for holder in ("attestation", *settings.worker_names):
+        Authority.load(home).operator_credentials().save(home.operator_creds)
+    for holder in ("attestation", *workers):
         Signer.load_or_create(home.signing_key(holder))
     log_key = LogKey.of(Signer.load_or_create(home.signing_key("log")))
-    disk.write_bytes(home.pinned_key, f"{log_key}\n".encode())
+    _write_if_changed(home.pinned_key, f"{log_key}\n".encode())
+
+
+def _worker_names(count: int) -> list[str]:
+    return [f"{LOCAL}{number + 1}" for number in range(count)]
+
+
+def _write_if_changed(path: Path, data: bytes) -> None:
+    if not (path.exists() and path.read_bytes() == data):
+        disk.write_bytes(path, data)
 
 
 def _settings_file(home: Home) -> Path:

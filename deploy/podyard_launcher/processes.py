@@ -10,10 +10,12 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
+from podyard.errors import Code, PodyardError
 from podyard.home import Home
 
 SUPERVISOR = "supervisor"
@@ -50,6 +52,22 @@ def running(home: Home) -> list[Process]:
             except BlockingIOError:
                 alive.append(msgspec.json.decode(record.read(), type=Process))
     return sorted(alive)
+
+
+@contextmanager
+def alone_in(home: Home) -> Iterator[None]:
+    """Refuse if anything runs in the home, and keep others from starting it meanwhile."""
+    with (home.run / "up.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if running(home):
+                raise BlockingIOError
+        except BlockingIOError:
+            raise PodyardError(
+                Code.ALREADY_EXISTS,
+                f"A yard is already running in {home.root}. `podyard down` stops it.",
+            ) from None
+        yield
 
 
 def end(home: Home, which: list[Process], grace_s: float) -> None:

@@ -15,6 +15,8 @@ from podyard.errors import Code, PodyardError, either
 from podyard.home import Home
 from podyard_launcher import bus_config, founding, nats_server, processes
 from podyard_launcher.founding import Settings
+from podyard_launcher.membership import member_of
+from podyard_launcher.share import prepare_share
 
 log = structlog.get_logger()
 
@@ -22,14 +24,14 @@ log = structlog.get_logger()
 def serve_alone(home: Home, service: str, name: str | None, ports: tuple[int, int]) -> None:
     """With no `podyard up` to do it first, each process readies the home for itself."""
     fleet = os.environ.get("PODYARD_FLEET")
-    workers = founding.prepare(home, Path(fleet) if fleet else None).worker_names
-    if service == "worker" and (name := name or workers[0]) not in workers:
-        raise PodyardError(
-            Code.NOT_FOUND, f"This yard's workers are {either(workers)}, not {name!r}."
-        )
-    if service == "bus":
-        bus_config.publish_address(home, bus_config.choose_address(*ports))
-    serve(home, service, name if service == "worker" and name else service)
+    share = prepare_share(home, Path(fleet) if fleet else None)
+    name = (name or next(iter(share.workers), service)) if service == "worker" else service
+    if name not in (share.workers if service == "worker" else share.services):
+        runs = either(share.services + share.workers)
+        raise PodyardError(Code.NOT_FOUND, f"This machine can run {runs}, not {name!r}.")
+    if share.address or service == "bus":
+        bus_config.publish_address(home, share.address or bus_config.choose_address(*ports))
+    serve(home, service, name)
 
 
 def serve(home: Home, service: str, name: str) -> None:
@@ -59,9 +61,9 @@ async def _run(home: Home, service: str, name: str) -> None:
     elif service == "capacity":
         from podyard_capacity.core import Declaration
 
-        await run(
-            home, Declaration(founding.current_fleet(home), Settings.load(home).enrolments(home))
-        )
+        fleet, settings = founding.current_fleet(home), Settings.load(home)
+        clustered = member_of(home) is not None
+        await run(home, Declaration(fleet, settings.enrolments(home), settings.software, clustered))
     elif service == "billing":
         from podyard_launcher.admin import found_demo_org
 

@@ -13,10 +13,8 @@ import structlog
 from podyard import logs
 from podyard.home import Home
 from podyard_launcher import processes
-from podyard_launcher.founding import Settings
 from podyard_launcher.processes import PARENT, SUPERVISOR
-
-CORES = ("capacity", "scheduler", "billing", "attestation", "gateway")
+from podyard_launcher.share import share_of
 
 _STEADY_S = 10.0
 _FALSE_STARTS = 4
@@ -62,8 +60,10 @@ def supervise(home: Home) -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
 
-    bus, cores = [_Child("bus", "bus")], [_Child(name, name) for name in CORES]
-    workers = [_Child("worker", name) for name in Settings.load(home).worker_names]
+    share = share_of(home)
+    services = [_Child(name, name) for name in share.services]
+    bus, cores = services[:1], services[1:]
+    workers = [_Child("worker", name) for name in share.workers]
     try:
         while not stop.is_set():
             for child in (*bus, *workers, *cores):

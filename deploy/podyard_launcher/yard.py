@@ -1,7 +1,6 @@
 """Bringing a whole yard up and down."""
 
 import asyncio
-import fcntl
 import os
 import subprocess
 import tempfile
@@ -19,10 +18,9 @@ from podyard.home import Address, Home
 from podyard.messages import api
 from podyard.messages.requests import Nothing
 from podyard_launcher import admin, bus_config, founding, nats_server, processes
-from podyard_launcher.founding import Settings
 from podyard_launcher.nats_server import Say
 from podyard_launcher.processes import PARENT, SUPERVISOR
-from podyard_launcher.supervisor import CORES
+from podyard_launcher.share import CORES, Share, prepare_share
 
 _START_S = 600.0
 """Long enough to rebuild every service's state from a large journal."""
@@ -53,25 +51,19 @@ class Yard:
 
 
 async def up(home: Home, plan: Plan, say: Say) -> Yard:
-    """Return once every service is working. If that fails, nothing is left running."""
+    """Return once every service is working. If that fails, nothing is left running.
+
+    One machine of many cannot wait for that, as the others may start later.
+    """
     founding.make_folders(home)
-    with (home.run / "up.lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if processes.running(home):
-                raise BlockingIOError
-        except BlockingIOError:
-            raise PodyardError(
-                Code.ALREADY_EXISTS,
-                f"A yard is already running in {home.root}. `podyard down` stops it.",
-            ) from None
-        settings = founding.prepare(home, plan.fleet, plan.workers)
-        program = nats_server.locate(say)
-        address = bus_config.choose_address(plan.port, plan.http_port)
+    with processes.alone_in(home):
+        share = prepare_share(home, plan.fleet, plan.workers)
+        program = nats_server.locate(say) if share.services else None
+        address = share.address or bus_config.choose_address(plan.port, plan.http_port)
         bus_config.publish_address(home, address)
         yard = Yard(home, address, _spawn_supervisor(home, plan, program))
         try:
-            await _until_working(yard, settings)
+            await (_until_started(yard, share) if share.address else _until_working(yard, share))
         except BaseException:
             yard.stop()
             raise
@@ -101,8 +93,10 @@ async def throwaway(say: Say, fleet: str | None = None, workers: int = 1) -> Asy
             yard.stop()
 
 
-def _spawn_supervisor(home: Home, plan: Plan, program: Path) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"PODYARD_HOME": str(home.root), nats_server.SETTING: str(program)}
+def _spawn_supervisor(home: Home, plan: Plan, program: Path | None) -> subprocess.Popen[bytes]:
+    environment = os.environ | {"PODYARD_HOME": str(home.root)}
+    if program:
+        environment[nats_server.SETTING] = str(program)
     if not plan.detached:
         environment[PARENT] = str(os.getpid())
     with ExitStack() as files:
@@ -122,8 +116,21 @@ def _spawn_supervisor(home: Home, plan: Plan, program: Path) -> subprocess.Popen
         )
 
 
-async def _until_working(yard: Yard, settings: Settings) -> None:
-    writers = [*CORES, *(f"worker.{name}" for name in settings.worker_names)]
+async def _until_started(yard: Yard, share: Share) -> None:
+    """Until the same processes have been there for long enough to have met a bad port or key."""
+    seen: list[processes.Process] = []
+    since = time.monotonic()
+    while yard.supervisor.poll() is None:
+        if (alive := processes.running(yard.home)) != seen:
+            seen, since = alive, time.monotonic()
+        if len(seen) > len(share.services + share.workers) and time.monotonic() > since + 2:
+            return
+        await asyncio.sleep(0.1)
+    raise _failure(yard, "it stopped at once.")
+
+
+async def _until_working(yard: Yard, share: Share) -> None:
+    writers = [*CORES, *(f"worker.{name}" for name in share.workers)]
     credentials, give_up = Credentials.load(yard.home.operator_creds), time.monotonic() + _START_S
     problem = "it stopped at once."
     while yard.supervisor.poll() is None and time.monotonic() < give_up:
@@ -136,9 +143,13 @@ async def _until_working(yard: Yard, settings: Settings) -> None:
         except PodyardError as error:
             problem = error.message
         await asyncio.sleep(0.05)
+    raise _failure(yard, problem)
+
+
+def _failure(yard: Yard, problem: str) -> PodyardError:
     console = yard.home.logs / _CONSOLE
     said = console.read_text(errors="replace").strip().splitlines() if console.exists() else []
-    raise PodyardError(
+    return PodyardError(
         Code.CANNOT_START,
         f"The yard did not start: {said[-1] if said else problem} `podyard admin logs` has more.",
     )

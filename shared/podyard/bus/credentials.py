@@ -91,7 +91,11 @@ class Credentials:
 
     @classmethod
     def load(cls, path: Path) -> "Credentials":
-        text, begin, ca = disk.read_text(path).partition("-----BEGIN CERTIFICATE-----")
+        return cls.parse(disk.read_text(path), path)
+
+    @classmethod
+    def parse(cls, whole: str, path: Path) -> "Credentials":
+        text, begin, ca = whole.partition("-----BEGIN CERTIFICATE-----")
         try:
             jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", text)
             return cls(jwt, NKey.from_seed(seed), begin + ca)

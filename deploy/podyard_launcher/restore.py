@@ -1,0 +1,145 @@
+"""Putting a backup into an empty home, or into a cluster whose journal is still empty."""
+
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import msgspec
+
+from podyard import disk
+from podyard.bus.connection import Bus
+from podyard.bus.entries import decode_entry
+from podyard.bus.files import Files
+from podyard.bus.journal import Journal
+from podyard.errors import Code, PodyardError
+from podyard.home import Home
+from podyard.messages.requests import PAGE_BYTES
+from podyard_launcher import founding, membership, processes
+from podyard_launcher.admin import operate
+from podyard_launcher.backup import FILES, FORMAT, HOME, JOURNAL, MANIFEST, Manifest
+from podyard_launcher.membership import OPERATOR_KEY
+from podyard_launcher.nats_server import Say
+from podyard_launcher.private_bus import private_bus
+
+
+async def restore(home: Home, path: Path, say: Say) -> Manifest:
+    """Nothing is changed unless the whole backup is sound, and no yard is ever overwritten."""
+    with _opened(path) as backup:
+        if membership.member_of(home):
+            await _into_a_cluster(home, backup)
+        else:
+            await _into_an_empty_home(home, backup, say)
+        return backup.manifest
+
+
+class _Backup:
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive, names = archive, archive.namelist()
+        self.manifest = msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
+        if self.manifest.format != FORMAT:
+            raise ValueError(f"it is in format {self.manifest.format}, so upgrade Podyard")
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} is damaged")
+        kept = [name.removeprefix(HOME) for name in names if name.startswith(HOME)]
+        self.home = {n: archive.read(HOME + n).decode() for n in kept if membership.is_carried(n)}
+        self.files = [name for name in names if name.startswith(FILES) and name[-1] != "/"]
+        entries = sum(1 for seq, line in self.entries() if decode_entry(seq, line))
+        if (entries, len(self.files)) != (self.manifest.entries, self.manifest.files):
+            raise ValueError("it lacks entries or files")
+        if OPERATOR_KEY not in self.home:
+            raise ValueError("it lacks the yard's keys")
+
+    def entries(self) -> Iterator[tuple[int, bytes]]:
+        with self._archive.open(JOURNAL) as member:
+            for seq, line in enumerate(member, 1):
+                yield seq, line.rstrip(b"\r\n")
+
+    def pages(self, name: str) -> Iterator[bytes]:
+        with self._archive.open(name) as member:
+            yield from iter(partial(member.read, PAGE_BYTES), b"")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[_Backup]:
+    with disk.reading(path) as file:
+        try:
+            backup = _Backup(ZipFile(file))
+        except PodyardError as error:
+            raise PodyardError(Code.BAD_FILE, f"{path}: {error}") from None
+        except (BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError) as e:
+            cause = str(e.args[0] if e.args else "it is cut short").rstrip(".")
+            raise PodyardError(
+                Code.BAD_FILE, f"{path} is not a whole backup of a yard: {cause}."
+            ) from None
+        yield backup
+
+
+async def _into_an_empty_home(home: Home, backup: _Backup, say: Say) -> None:
+    """It is built beside the home's own folders, so one that is cut short is no yard."""
+    if (home.root / OPERATOR_KEY).exists() or founding.has_journal(home):
+        raise PodyardError(
+            Code.ALREADY_EXISTS,
+            f"{home.root} holds a yard already. Move it away, or choose another PODYARD_HOME.",
+        )
+    draft = Home(home.root / "restoring")
+    shutil.rmtree(draft.root, ignore_errors=True)
+    try:
+        founding.make_folders(draft)
+        membership.unpack(draft, backup.home)
+        founding.forget_fleet_source(draft)
+        async with private_bus(draft, say) as bus:
+            await _load(bus, backup)
+        founding.make_folders(home)
+        shutil.rmtree(home.bus)
+        draft.bus.rename(home.bus)
+        membership.unpack(home, membership.carried_files(draft))
+    finally:
+        shutil.rmtree(draft.root, ignore_errors=True)
+
+
+async def _into_a_cluster(home: Home, backup: _Backup) -> None:
+    """One that is cut short goes on from where it was."""
+    own_key = home.root / OPERATOR_KEY
+    if not own_key.exists() or disk.read_text(own_key) != backup.home[OPERATOR_KEY]:
+        raise PodyardError(
+            Code.BAD_FILE,
+            "This backup is of another yard. Restore it into an empty PODYARD_HOME, and run "
+            "`podyard admin cluster init` there for nodes with its keys.",
+        )
+    if {process.service for process in processes.running(home)} != {"bus"}:
+        raise PodyardError(
+            Code.NOT_RUNNING, "To restore a cluster, run `podyard serve bus` alone on every node."
+        )
+    async with operate(home) as operator:
+        await _load(operator.bus, backup)
+    membership.unpack(home, {n: text for n, text in backup.home.items() if n.startswith("orgs/")})
+
+
+async def _load(bus: Bus, backup: _Backup) -> None:
+    journal, files = Journal(bus), Files(bus)
+    await journal.ensure()
+    await files.ensure()
+    if held := await journal.last_seq():
+        ours = next((decode_entry(n, line).id for n, line in backup.entries() if n == held), None)
+        if ours != await journal.id_at(held):
+            raise PodyardError(
+                Code.ALREADY_EXISTS,
+                "This cluster has a journal of its own. Restore only into nodes that have joined "
+                "with empty homes, before any service has run.",
+            )
+    for name in backup.files:
+        org, _, digest = name.removeprefix(FILES).partition("/")
+        if (await files.put(org, backup.pages(name))).digest != f"sha256:{digest}":
+            raise PodyardError(Code.BAD_FILE, f"The backup's {name} does not match its name.")
+    last_of: dict[str, int] = {}
+    for seq, line in backup.entries():
+        writer = decode_entry(seq, line).writer
+        if seq > held and await journal.append(writer, line, last_of.get(writer, 0)) != seq:
+            raise PodyardError(
+                Code.ALREADY_EXISTS, "A service wrote to the journal. Start again from empty homes."
+            )
+        last_of[writer] = seq
