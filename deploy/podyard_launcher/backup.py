@@ -60,7 +60,7 @@ async def _write(home: Home, bus: Bus, path: Path) -> Manifest:
             if last := await journal.last_seq():
                 async for entry in journal.read(last):
                     member.write(entry + b"\n")
-        for stored in [stored async for stored in files.catalogue()]:
+        for stored in {each.name: each async for each in files.catalogue()}.values():
             name = f"{FILES}{stored.org}/{stored.file.digest.removeprefix('sha256:')}"
             uncompressed = zipfile.ZipInfo(name, time.localtime()[:6])
             with archive.open(uncompressed, "w", force_zip64=True) as member:

@@ -47,7 +47,9 @@ class _Backup:
         kept = [name.removeprefix(HOME) for name in names if name.startswith(HOME)]
         self.home = {n: archive.read(HOME + n).decode() for n in kept if membership.is_carried(n)}
         self.files = [name for name in names if name.startswith(FILES) and name[-1] != "/"]
-        entries = sum(1 for seq, line in self.entries() if decode_entry(seq, line))
+        entries = 0
+        for entries, line in self.entries():
+            decode_entry(entries, line)
         if (entries, len(self.files)) != (self.manifest.entries, self.manifest.files):
             raise ValueError("it lacks entries or files")
         if OPERATOR_KEY not in self.home:
@@ -133,7 +135,7 @@ async def _load(bus: Bus, backup: _Backup) -> None:
             )
     for name in backup.files:
         org, _, digest = name.removeprefix(FILES).partition("/")
-        if (await files.put(org, backup.pages(name))).digest != f"sha256:{digest}":
+        if (await files.put(org, backup.pages(name), inline=False)).digest != f"sha256:{digest}":
             raise PodyardError(Code.BAD_FILE, f"The backup's {name} does not match its name.")
     last_of: dict[str, int] = {}
     for seq, line in backup.entries():

@@ -136,6 +136,7 @@ class Authority:
             f"$KV.leases.worker.{name}",
             "$O.files.>",
             "ops.workers.beat",
+            "ops.logs.*",  # A gang's lead gathers its peers' logs.
             "$JS.API.STREAM.INFO.*",
             "$JS.API.STREAM.MSG.GET.*",
             "$JS.API.DIRECT.GET.>",
@@ -143,13 +144,16 @@ class Authority:
             "$JS.API.CONSUMER.CREATE.JOURNAL.>",
             "$JS.FC.JOURNAL.>",
             "_INBOX.>",  # Replies to services,
+            "_WORKER.>",  # to other workers,
             "_R_.>",  # and to tenants.
         ]
         may_hear = [
             f"{inbox_of(name)}.>",
             f"ops.ping.worker.{name}",
-            f"ops.*.{name}",
-            f"ops.*.{name}.>",
+            f"ops.logs.{name}",
+            f"ops.connect.{name}",
+            f"in.*.streams.{name}.>",
+            f"for.*.*.*.streams.{name}.>",
         ]
         claims = {
             "tags": [f"worker:{name}"],

@@ -12,9 +12,11 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 from nats.js.errors import BucketNotFoundError
 
 from podyard.bus.connection import TRANSIENT, Bus
@@ -33,11 +35,18 @@ _OPEN_FILES = 256
 
 
 class Stored(msgspec.Struct):
-    """The part of an object's description that Podyard reads."""
+    """An object's description, as every NATS client reads it."""
 
     name: str
+    bucket: str
     nuid: str
     size: int
+    chunks: int
+    digest: str
+    mtime: datetime
+    """When these bytes were last stored."""
+    options: dict[str, int]
+    deleted: bool = False
 
     @property
     def org(self) -> str:
@@ -81,11 +90,14 @@ class Files:
 
         await persist(attempt)
 
-    def writer(self, org: str) -> "FileWriter":
-        return FileWriter(self.stream, org)
+    def writer(self, org: str, *, inline: bool = True) -> "FileWriter":
+        """Without `inline`, even a small file goes into the store, unless it is empty."""
+        return FileWriter(self.stream, org, INLINE_BYTES if inline else 1)
 
-    async def put(self, org: str, parts: Iterable[bytes | memoryview]) -> File:
-        writer = self.writer(org)
+    async def put(
+        self, org: str, parts: Iterable[bytes | memoryview], *, inline: bool = True
+    ) -> File:
+        writer = self.writer(org, inline=inline)
         try:
             for part in parts:
                 await writer.write(part)
@@ -98,51 +110,61 @@ class Files:
         """From `offset` to the end of its chunk; empty at the end of the file."""
         if file.data is not None or offset >= file.size:
             return (file.data or b"")[offset:]
-        index, start = divmod(offset, PAGE_BYTES)
-        chunks = await self._chunks(org, file)
-        async with chunks.turn:
-            for at in range(min(index, len(chunks.seqs) - 1), index + 1):
-                message = await self.stream.next_on(chunks.subject, after=chunks.seqs[at - 1])
-                if not (message and message.seq and message.data):
-                    self._open.pop(_meta_subject(f"{org}/{file.digest}"), None)
-                    raise _missing(file)
-                chunks.seqs[at], data = message.seq, message.data
+        name, (index, start) = f"{org}/{file.digest}", divmod(offset, PAGE_BYTES)
+        if (data := await self._chunk(name, index)) is None:
+            self._open.pop(name, None)  # It may have been deleted, and stored anew.
+            if (data := await self._chunk(name, index)) is None:
+                raise _missing(file)
         return data[start:]
 
     async def pages(self, org: str, file: File) -> AsyncIterator[bytes]:
         for offset in range(0, file.size, PAGE_BYTES):
             yield await self.read(org, file, offset)
 
-    async def count(self) -> int:
-        return len(await self.stream.subjects(f"{_METAS}.*"))
+    async def delete(self, org: str, digest: str, untouched_since: float) -> bool:
+        """False, and the file stays, if somebody has stored the same bytes since then."""
+        seq, stored = await _look_up(self.stream, f"{org}/{digest}")
+        if stored is None:
+            return True
+        if stored.mtime.timestamp() >= untouched_since:
+            return False
+        if not await _describe(self.stream, replace(stored, deleted=True, size=0, chunks=0), seq):
+            return False
+        await self.stream.purge(stored.subject)
+        return True
 
     async def catalogue(self) -> AsyncIterator[Stored]:
-        """Every org's files, oldest first."""
+        """Every org's files, oldest first. One that is stored again meanwhile comes twice."""
         after = 0
         while message := await self.stream.next_on(f"{_METAS}.*", after):
             assert message.seq and message.data
             after = message.seq
-            yield _decode_stored(message.data)
+            if not (stored := _decode_stored(message.data)).deleted:
+                yield stored
 
-    async def _chunks(self, org: str, file: File) -> _Chunks:
-        subject = _meta_subject(f"{org}/{file.digest}")
-        if subject not in self._open:
-            message = await self.stream.last_on(subject)
-            if not (message and message.data):
-                raise _missing(file)
-            self._open.setdefault(subject, _Chunks(_decode_stored(message.data).subject))
+    async def _chunk(self, name: str, index: int) -> bytes | None:
+        if name not in self._open:
+            if (stored := (await _look_up(self.stream, name))[1]) is None:
+                return None
+            self._open.setdefault(name, _Chunks(stored.subject))
             if len(self._open) > _OPEN_FILES:
                 self._open.popitem(last=False)
-        self._open.move_to_end(subject)
-        return self._open[subject]
+        self._open.move_to_end(name)
+        async with (chunks := self._open[name]).turn:
+            for at in range(min(index, len(chunks.seqs) - 1), index + 1):
+                message = await self.stream.next_on(chunks.subject, after=chunks.seqs[at - 1])
+                if not (message and message.seq):
+                    return None
+                chunks.seqs[at], data = message.seq, message.data
+        return data
 
 
 class FileWriter:
     """Stores a file as it comes. One chunk is on its way to the disk while the next one fills."""
 
-    def __init__(self, stream: Stream, org: str) -> None:
+    def __init__(self, stream: Stream, org: str, inline_bytes: int) -> None:
         self.size = 0
-        self._stream, self._org = stream, org
+        self._stream, self._org, self._inline_bytes = stream, org, inline_bytes
         self._hash = hashlib.sha256()
         self._pending = bytearray()
         self._nuid = ""
@@ -165,14 +187,14 @@ class FileWriter:
                 await self._flush()
 
     async def finish(self) -> File:
-        if self.size < INLINE_BYTES:
+        if self.size < self._inline_bytes:
             return File(self.digest, self.size, bytes(self._pending))
         if self._pending:
             await self._flush()
         await self._last_seq()
         # From here on the chunks may belong to a stored file, and are not ours to purge.
         self._storing = None
-        if not await self._describe():
+        if not await self._adopt():
             await self._purge()
         return File(self.digest, self.size)
 
@@ -181,29 +203,25 @@ class FileWriter:
             self._storing.cancel()
             await self._purge()
 
-    async def _describe(self) -> bool:
+    async def _adopt(self) -> bool:
         """Make the chunks a file. False if the org has these very bytes already."""
-        name, after = f"{self._org}/{self.digest}", 0
-        meta = {
-            "name": name,
-            "bucket": BUCKET,
-            "nuid": self._nuid,
-            "size": self.size,
-            "chunks": self._chunks,
-            "digest": "SHA-256=" + base64.urlsafe_b64encode(self._hash.digest()).decode(),
-            "options": {"max_chunk_size": PAGE_BYTES},
-        }
-        while True:
-            try:
-                await self._stream.append(_meta_subject(name), msgspec.json.encode(meta), after)
-                return True
-            except Fenced:
-                rival = await self._stream.last_on(_meta_subject(name))
-            assert rival and rival.seq and rival.data
-            # A writer that was cut off for an hour may have described chunks already swept.
-            if await self._stream.next_on(_decode_stored(rival.data).subject, after=0):
-                return False
-            after = rival.seq
+        ours = Stored(
+            name=f"{self._org}/{self.digest}",
+            bucket=BUCKET,
+            nuid=self._nuid,
+            size=self.size,
+            chunks=self._chunks,
+            digest="SHA-256=" + base64.urlsafe_b64encode(self._hash.digest()).decode(),
+            mtime=datetime.now(UTC),
+            options={"max_chunk_size": PAGE_BYTES},
+        )
+        seq, chosen = 0, ours
+        while not await _describe(self._stream, chosen, seq):
+            seq, rival = await _look_up(self._stream, ours.name)
+            # A writer that was cut off for hours may have described chunks already swept.
+            sound = rival and await self._stream.next_on(rival.subject, after=0)
+            chosen = replace(rival, mtime=ours.mtime) if rival and sound else ours
+        return chosen.nuid == self._nuid
 
     async def _flush(self) -> None:
         after = await self._last_seq()
@@ -223,6 +241,25 @@ class FileWriter:
         if self._stream.bus.worker is None:
             with anyio.move_on_after(3, shield=True), suppress(*TRANSIENT):
                 await self._stream.purge(f"{CHUNKS}.{self._nuid}")
+
+
+async def _look_up(stream: Stream, name: str) -> tuple[int, Stored | None]:
+    """A file's description, unless it is deleted, and the fence for changing it."""
+    message = await stream.last_on(_meta_subject(name))
+    if not (message and message.seq and message.data):
+        return 0, None
+    stored = _decode_stored(message.data)
+    return message.seq, None if stored.deleted else stored
+
+
+async def _describe(stream: Stream, stored: Stored, after: int) -> bool:
+    """False if another writer has got there first."""
+    try:
+        data = msgspec.json.encode(stored)
+        await stream.append(_meta_subject(stored.name), data, after, replace=bool(after))
+    except Fenced:
+        return False
+    return True
 
 
 def _meta_subject(name: str) -> str:

@@ -109,9 +109,11 @@ class Stream:
 
         return await persist(attempt)
 
-    async def append(self, subject: str, data: bytes, after: int) -> int:
+    async def append(self, subject: str, data: bytes, after: int, *, replace: bool = False) -> int:
         """Store `data` exactly once, if the subject's last message is still number `after`."""
         fence = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(after)}
+        if replace:
+            fence[Header.ROLLUP.value] = "sub"
 
         async def attempt() -> int:
             try:

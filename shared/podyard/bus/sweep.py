@@ -5,7 +5,7 @@ import structlog
 
 from podyard.bus.files import CHUNKS, Files
 
-_ROUND_S = 1800.0
+_ROUND_S = 3600.0
 
 log = structlog.get_logger()
 
@@ -29,11 +29,8 @@ class Sweeper:
         """How many unfinished files it cleared."""
         stream = self._files.stream
         strays = await stream.subjects(f"{CHUNKS}.*")
-        if len(strays) == await self._files.count():
-            strays = {}
-        else:
-            async for stored in self._files.catalogue():
-                strays.pop(stored.subject, None)
+        async for stored in self._files.catalogue():
+            strays.pop(stored.subject, None)
         dead = [subject for subject, n in strays.items() if self._suspects.get(subject) == n]
         for subject in dead:
             await stream.purge(subject)

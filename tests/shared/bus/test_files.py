@@ -1,8 +1,11 @@
 import random
+import time
 
 import pytest
 
-from podyard.bus.files import BUCKET, Files
+from podyard.bus.files import BUCKET, CHUNKS, Files
+from podyard.bus.sweep import Sweeper
+from podyard.errors import PodyardError
 from podyard.messages.requests import PAGE_BYTES
 from podyard_launcher.admin import operate
 
@@ -17,3 +20,45 @@ async def test_a_stored_file_reads_back_by_pages_and_through_nats_py(yard, size)
         assert b"".join([page async for page in files.pages("store-test", file)]) == data
         store = await operator.bus.nats.jetstream().object_store(BUCKET)
         assert (await store.get(f"store-test/{file.digest}")).data == data
+
+
+async def test_a_deleted_file_can_be_stored_anew_and_a_fresh_one_is_not_deleted(yard):
+    async with operate(yard.home) as operator:
+        files = Files(operator.bus)
+        file = await files.put("delete-test", [b"small"], inline=False)
+        between = time.time()
+        await files.put("delete-test", [b"small"], inline=False)
+        assert not await files.delete("delete-test", file.digest, untouched_since=between)
+        assert await files.read("delete-test", file, 0) == b"small"
+
+        assert await files.delete("delete-test", file.digest, untouched_since=time.time())
+        with pytest.raises(PodyardError, match="missing"):
+            await Files(operator.bus).read("delete-test", file, 0)
+        await files.put("delete-test", [b"small"], inline=False)
+        assert await files.read("delete-test", file, 0) == b"small"
+
+
+async def test_the_sweep_clears_an_abandoned_file_and_spares_slow_and_finished_ones(yard):
+    async with operate(yard.home) as operator:
+        files = Files(operator.bus)
+        sweeper, page = Sweeper(files), random.Random(0).randbytes(PAGE_BYTES)
+        finished = await files.put("sweep-test", [page])
+        before = set(await files.stream.subjects(f"{CHUNKS}.*"))
+
+        async def until_stored(counts):
+            while True:
+                found = await files.stream.subjects(f"{CHUNKS}.*")
+                if sorted(n for subject, n in found.items() if subject not in before) == counts:
+                    return
+
+        abandoned, slow = files.writer("sweep-test"), files.writer("sweep-test")
+        await abandoned.write(page)
+        await slow.write(page)
+        await until_stored([1, 1])
+        assert await sweeper.round() == 0
+        await slow.write(page)
+        await until_stored([1, 2])
+        assert await sweeper.round() >= 1
+        await until_stored([2])
+        assert await files.read("sweep-test", await slow.finish(), PAGE_BYTES) == page
+        assert await files.read("sweep-test", finished, 0) == page
