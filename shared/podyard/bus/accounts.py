@@ -125,7 +125,7 @@ class Authority:
         claims = {
             "tags": [f"user:{caller.user}", f"role:{caller.role}"],
             "pub": {"allow": ["podyard.>"], "deny": [f"{FEED}.>"]},
-            "sub": {"allow": ["_INBOX.>", f"{FEED}.>"]},
+            "sub": {"allow": [f"{inbox_of(caller.user)}.>", "_INBOX.>", f"{FEED}.>"]},
         }
         return self._user(self.org(caller.org), key, caller.user, claims)
 
@@ -144,7 +144,7 @@ class Authority:
             "$JS.API.CONSUMER.CREATE.JOURNAL.>",
             "$JS.FC.JOURNAL.>",
             "_INBOX.>",  # Replies to services,
-            "_WORKER.>",  # to other workers,
+            "_PRIVATE.>",  # to other workers,
             "_R_.>",  # and to tenants.
         ]
         may_hear = [

@@ -46,7 +46,8 @@ class Bus:
 
     @classmethod
     async def open(cls, url: str, credentials: Credentials, name: str) -> "Bus":
-        bus = cls(url, credentials.worker)
+        tags = credentials.tags
+        bus = cls(url, tags.get("worker"))
 
         async def count_reconnect() -> None:
             bus.reconnects += 1
@@ -59,7 +60,7 @@ class Bus:
                 bus.nodes,
                 name=name,
                 tls=tls.client_context(bus.nodes, credentials.ca),
-                inbox_prefix=inbox_of(bus.worker),
+                inbox_prefix=inbox_of(bus.worker or tags.get("user")),
                 user_jwt_cb=credentials.jwt.encode,
                 signature_cb=lambda nonce: base64.b64encode(credentials.key.sign(nonce.encode())),
                 allow_reconnect=False,

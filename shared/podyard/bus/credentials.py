@@ -105,14 +105,13 @@ class Credentials:
             ) from None
 
     @property
-    def worker(self) -> str | None:
-        """The worker's name, if these are a worker's narrow credentials."""
+    def tags(self) -> dict[str, str]:
+        """Whose they are: a tenant's have `user` and `role`, and a worker's have `worker`."""
         try:
             claims = msgspec.json.decode(base64.urlsafe_b64decode(self.jwt.split(".")[1] + "=="))
-            tags = dict(tag.split(":", 1) for tag in claims["nats"].get("tags", ()))
+            return dict(tag.split(":", 1) for tag in claims["nats"].get("tags", ()))
         except (ValueError, LookupError, TypeError):  # The server will refuse them.
-            return None
-        return tags.get("worker")
+            return {}
 
     @property
     def text(self) -> str:
@@ -127,9 +126,9 @@ class Credentials:
         disk.write_bytes(path, self.text.encode(), secret=True)
 
 
-def inbox_of(worker: str | None) -> str:
-    """A worker has an inbox of its own, so that it cannot hear others' replies."""
-    return f"_WORKER.{worker}" if worker else "_INBOX"
+def inbox_of(name: str | None) -> str:
+    """Where a user or a worker gets replies that nobody else may hear."""
+    return f"_PRIVATE.{name}" if name else "_INBOX"
 
 
 def _with_checksum(raw: bytes) -> str:

@@ -25,7 +25,7 @@ from podyard.errors import Code, PodyardError
 from podyard.messages import api
 from podyard.messages.api import Caller, Endpoint, Q, R
 from podyard.messages.events import Event
-from podyard.messages.replies import Done
+from podyard.messages.replies import Pong
 
 _MAX_IN_A_TURN = 2_000
 _OWN_FAULT = frozenset({Code.BAD_REQUEST, Code.UNKNOWN_GPU, Code.BAD_SHAPE, Code.QUEUE_FULL})
@@ -118,10 +118,10 @@ class Leader(Generic[C]):
             await (asyncio.sleep(0) if self._wake.is_set() else self._wake.wait())
             self._wake.clear()
 
-    def _ping(self, *_: object) -> Done:
+    def _ping(self, *_: object) -> Pong:
         if not self.ready:
             raise PodyardError(Code.UNAVAILABLE, f"{self._replica.writer} is still starting.")
-        return Done()
+        return Pong(self._replica.cursor)
 
     async def _turn(self) -> None:
         self._absorb()

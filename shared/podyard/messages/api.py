@@ -92,9 +92,9 @@ BEAT = Endpoint("workers.beat", requests.Beat, replies.Done)
 TICK = Endpoint("workers.tick", requests.Nothing, replies.Done)
 
 
-def ping(writer: str) -> Endpoint[requests.Nothing, replies.Done]:
+def ping(writer: str) -> Endpoint[requests.Nothing, replies.Pong]:
     """Answered by a service once it leads."""
-    return Endpoint(f"ping.{writer}", requests.Nothing, replies.Done)
+    return Endpoint(f"ping.{writer}", requests.Nothing, replies.Pong)
 
 
 def live_log(worker: str) -> Endpoint[requests.GetLog, replies.Page]:

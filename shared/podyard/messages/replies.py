@@ -15,6 +15,11 @@ class Done(Reply, frozen=True):
     pass
 
 
+class Pong(Reply, frozen=True):
+    cursor: int
+    """The last journal entry that the service has read."""
+
+
 class Slice(Reply, frozen=True):
     shape: str
     wraparound: tuple[bool, ...] = ()
