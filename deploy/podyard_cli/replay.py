@@ -172,7 +172,7 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _show(outcomes: list[Outcome]) -> None:
-    shown = [columns(outcome.figures) for outcome in outcomes]
+    shown = columns(outcomes)
     if len(outcomes) == 1:
         first = outcomes[0].figures
         output.show_fields({"fleet": first.fleet, "policy": first.policy, **shown[0]})

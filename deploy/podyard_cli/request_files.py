@@ -5,7 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from podyard import handwritten
 from podyard.errors import Code, PodyardError
+from podyard.messages.requests import JobRequest
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,12 @@ class Item:
 
 def parse_requests(text: str, source: str) -> list[Item]:
     """In JSON Lines, a bad line spoils only itself."""
+    if isinstance(_parse(text, source, 1), PodyardError):
+        text = handwritten.mend(text)
+    return [Item(i.place, handwritten.conform(i.value, JobRequest)) for i in _items(text, source)]
+
+
+def _items(text: str, source: str) -> list[Item]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise PodyardError(Code.BAD_REQUEST, f"{source} is empty. It should hold job requests.")
@@ -29,7 +37,8 @@ def parse_requests(text: str, source: str) -> list[Item]:
     if len(lines) == 1 or text.lstrip().startswith("[") or 2 * looks_like_a_request <= len(lines):
         raise whole
     return [
-        Item(f"{source}, line {number}", _parse(line, source, number)) for number, line in lines
+        Item(f"{source}, line {number}", _parse(line.rstrip(", \t"), source, number))
+        for number, line in lines
     ]
 
 
@@ -38,7 +47,9 @@ def _parse(text: str, source: str, first_line: int) -> Any:
         return json.loads(text, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
     except json.JSONDecodeError as error:
         place = f"{source}, line {first_line + error.lineno - 1}, column {error.colno}"
-        return PodyardError(Code.BAD_REQUEST, f"{place}: this is not valid JSON: {error.msg}.")
+        near = text[error.pos : error.pos + 24].partition("\n")[0]
+        cause = error.msg.removesuffix(" at") + f" at {near!r}" * bool(near)
+        return PodyardError(Code.BAD_REQUEST, f"{place}: this is not valid JSON: {cause}.")
     except (ValueError, RecursionError) as error:
         return PodyardError(Code.BAD_REQUEST, f"{source}, from line {first_line}: {error}.")
 

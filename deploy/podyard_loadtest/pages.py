@@ -23,8 +23,9 @@ h2 { margin: 0; font-size: 17px }
 p { margin: 2px 0 14px; color: var(--dim) }
 section, dl div { background: var(--card); border: 1px solid var(--rule); border-radius: 10px }
 section { margin-top: 16px; padding: 18px 22px; overflow-x: auto; break-inside: avoid }
-dl { display: flex; flex-wrap: wrap; gap: 12px; margin: 16px 0 0 }
-dl div { flex: 1 1 150px; padding: 12px 16px; white-space: nowrap }
+dl { display: grid; grid-template-columns: repeat(var(--across), 1fr); gap: 12px; margin: 16px 0 0 }
+dl div { padding: 12px 16px }
+@media (max-width: 700px) { dl { grid-template-columns: 1fr 1fr } }
 dt { color: var(--dim); font-size: 13px }
 dd { margin: 0; font-size: 21px; font-weight: 600 }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -36,7 +37,7 @@ ul { margin: 8px 0 0; padding-left: 20px }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 6px;
   border-radius: 3px; background: currentColor }
 svg { display: block; width: 100%; min-width: 600px; font-size: 12px }
-svg text { fill: var(--dim) }
+svg text { fill: var(--dim); stroke: var(--card); stroke-width: 4; paint-order: stroke }
 .grid { stroke: var(--rule) }
 .line { fill: none; stroke: currentColor; stroke-width: 1.7; stroke-linejoin: round }
 .area { fill: currentColor; opacity: .1 }
@@ -62,7 +63,8 @@ def section(title: str, about: str, body: Html) -> Html:
 
 def tiles(figures: Mapping[str, str]) -> Html:
     each = (f"<div><dt>{escape(k)}</dt><dd>{escape(v)}</dd></div>" for k, v in figures.items())
-    return Html(f"<dl>{''.join(each)}</dl>")
+    across = min((5, 4, 3), key=lambda count: -len(figures) % count)
+    return Html(f'<dl style="--across:{across}">{"".join(each)}</dl>')
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:

@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
     def label(self, value: float, step: float = 0) -> str:
         if self.kind == "seconds":
-            return span(value)
+            return span(value) if value else "0"
         if self.kind == "date":
             moment = to_datetime(value)
             if step >= _DAY or not value % _DAY:

@@ -38,7 +38,7 @@ def read_nodes(path: Path) -> Fleet:
         try:
             cpu_milli, memory_mib, gpus = map(whole, cells, sizes)
         except BadCell as flaw:
-            raise table.refuse(line, f"{flaw} It is {flaw.text!r}.") from None
+            raise table.refuse(line, flaw.in_full()) from None
         if name in blocks or len(name.split()) != 1 or "/" in name:
             raise table.refuse(line, f"{name!r} is not a name of its own, without spaces or '/'.")
         if cpu_milli < 1000 or not memory_mib or gpus > _MOST_GPUS:

@@ -29,7 +29,14 @@ class Outcome(NamedTuple):
     """Of a packing."""
 
 
-def columns(figures: Figures) -> dict[str, str]:
+def columns(outcomes: Sequence[Outcome]) -> list[dict[str, str]]:
+    """Each one's figures, by the same names."""
+    prices = (price for each in outcomes for price in each.result.fleet.prices.values())
+    priced = any(price.cents_per_hour for price in prices)
+    return [_column(outcome.figures, priced) for outcome in outcomes]
+
+
+def _column(figures: Figures, priced: bool) -> dict[str, str]:
     shown = {"jobs": f"{figures.jobs:,}", "skipped": f"{figures.skipped:,}"}
     if isinstance(figures, Packing):
         at_100 = figures.allocated_at_100
@@ -40,6 +47,7 @@ def columns(figures: Figures) -> dict[str, str]:
         }
     assert isinstance(figures, Waits)
     whole, cents = divmod(to_cents(figures.cost_ticks), 100)
+    cost = {"cost": f"{figures.currency} {whole:,}.{cents:02d}"} if priced else {}
     return shown | {
         "mean wait": plots.span(figures.mean_wait_s),
         "p99 wait": plots.span(figures.p99_wait_s),
@@ -47,7 +55,7 @@ def columns(figures: Figures) -> dict[str, str]:
         "mean bounded slowdown": f"{figures.mean_bounded_slowdown:,.2f}",
         "utilisation": f"{figures.utilisation:.1%}",
         "all done after": plots.span(figures.makespan_s),
-        "cost": f"{figures.currency} {whole:,}.{cents:02d}",
+        **cost,
     }
 
 
@@ -65,15 +73,15 @@ def remarks(outcomes: Sequence[Outcome], most_reasons: int) -> list[str]:
 
 def _remarks(figures: Figures, most: int) -> Iterator[str]:
     for entry in figures.skipped_reasons[:most]:
-        where = ", ".join(entry.examples) + ", ..." * (entry.count > len(entry.examples))
-        yield f"Skipped {entry.count:,}: {entry.reason} See {where.rstrip()}"
+        where = ", ".join(entry.examples) + " and more" * (entry.count > len(entry.examples))
+        yield f"Skipped {entry.count:,}: {entry.reason} See {where}."
     if others := figures.skipped_reasons[most:]:
         yield f"Skipped {sum(e.count for e in others):,} for other reasons, which --json lists."
     yield from figures.notes
 
 
 def write_report(path: Path, trace: Trace, outcomes: Sequence[Outcome]) -> None:
-    shown = [columns(outcome.figures) for outcome in outcomes]
+    shown = columns(outcomes)
     rows = [[name, *(column[name] for column in shown)] for name in shown[0]]
     parts = [
         pages.table(["", *(outcome.label for outcome in outcomes)], rows)
@@ -115,7 +123,7 @@ def _over_time(outcomes: Sequence[Outcome], dated: bool) -> Iterator[pages.Html]
     yield pages.section(
         "Queue length",
         f"Jobs that had arrived and not started. {each}",
-        plots.lines(queued, clock, Axis("jobs")),
+        plots.lines(queued, clock, Axis()),
     )
 
 

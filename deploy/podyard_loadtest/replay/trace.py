@@ -2,9 +2,11 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -68,6 +70,9 @@ class BadCell(Skip):
         super().__init__(reason)
         self.text = text
 
+    def in_full(self) -> str:
+        return f"{self} It is {self.text!r}." if self.text else str(self)
+
 
 @dataclass
 class Trace:
@@ -96,8 +101,8 @@ class Trace:
             try:
                 self.jobs += make(line, *cells)
             except BadCell as flaw:
-                self.skipped.add(str(flaw), f"line {line} ({flaw.text!r})")
-                flaws.append((line, f"{flaw} It is {flaw.text!r}."))
+                self.skipped.add(str(flaw), f"line {line}" + f" ({flaw.text!r})" * bool(flaw.text))
+                flaws.append((line, flaw.in_full()))
             except Skip as skip:
                 self.skipped.add(str(skip), f"line {line}")
         if flaws and len(flaws) == len(table.lines) + len(table.misfits):
@@ -107,7 +112,7 @@ class Trace:
     def sort(self) -> None:
         """By arrival. In a file that is out of order, ties go by id and not by the rows' order."""
         jobs = self.jobs
-        if any(a.submit > b.submit for a, b in zip(jobs, jobs[1:], strict=False)):  # noqa: RUF007
+        if any(a.submit > b.submit for a, b in pairwise(jobs)):
             jobs.sort(key=lambda job: (job.submit, _natural(job.id)))
 
 
@@ -155,4 +160,4 @@ def limit(seconds: float | None) -> int | None:
 
 
 def org_name(text: str) -> str:
-    return text.casefold() or DEFAULT_ORG
+    return unicodedata.normalize("NFKC", text).casefold() or DEFAULT_ORG

@@ -3,6 +3,8 @@
 import codecs
 import csv
 import gzip
+import math
+import operator
 import re
 import unicodedata
 import zlib
@@ -13,13 +15,17 @@ from pathlib import Path
 
 from podyard import disk
 from podyard.errors import Code, PodyardError
-from podyard_loadtest.tables.cells import UNITS_S
+from podyard_loadtest.tables.cells import UNITS_S, number
 from podyard_loadtest.tables.table import Table
+
+_Row = tuple[int, list[str]]
+"""The line that it begins on, and its cells."""
 
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 200
 _UNIT = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\b:?", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _INVISIBLE = "\0\ufeff\u200b\x1a \t\u00a0"
 
 
@@ -67,6 +73,7 @@ def read_text(path: Path) -> str:
         text = data.decode(_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
+    text = _COLOUR.sub("", text)
     if not text.strip(_INVISIBLE + "\r\n"):
         raise PodyardError(Code.BAD_FILE, f"{path} is empty.")
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
@@ -87,20 +94,20 @@ def find_table(text: str, source: str, layouts: Sequence[Layout]) -> tuple[Layou
     """The table under the first line that has all the required columns of one of `layouts`."""
     lines = text.split("\n")
     best: tuple[float, int, Layout, list[str]] | None = None
-    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+    for at, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in (one for one in _DELIMITERS if one in line and len(line) < 20_000):
             headings = _cells(next(_reader([line], delimiter, quoted=True)))
             for layout in layouts:
                 names = [layout.name_of(heading)[0] for heading in headings]
                 found = sum(name in names for name in layout.required)
                 if found == len(layout.required):
-                    table = _head(source, number, headings, delimiter, layout)
+                    table = _head(source, at, headings, delimiter, layout)
                     quoted = delimiter != "|" or '"' in line
-                    fill(table, lines, number, layout, quoted=quoted)
+                    fill(table, lines, at, layout, quoted=quoted)
                     return layout, table
                 score = found + found / len(layout.required)
                 if found >= min(2, len(layout.required) - 1) and (best is None or score > best[0]):
-                    best = score, number, layout, names
+                    best = score, at, layout, names
     raise _no_header(source, layouts, best)
 
 
@@ -111,11 +118,11 @@ def _no_header(
         first = {one.title: one.required for one in reversed(layouts)}
         wanted = "; ".join(f"{title} has {', '.join(first[title])}" for title in reversed(first))
         return PodyardError(Code.BAD_FILE, f"{source} has no header that can be read: {wanted}.")
-    _, number, layout, names = best
+    _, line, layout, names = best
     missing = [name for name in layout.required if name not in names]
     return PodyardError(
         Code.BAD_FILE,
-        f"{source}, line {number}: the header lacks {', '.join(missing)}. "
+        f"{source}, line {line}: the header lacks {', '.join(missing)}. "
         f"The columns that {layout.title} needs are {', '.join(layout.required)}.",
     )
 
@@ -146,15 +153,14 @@ def fill(table: Table, lines: list[str], above: int, layout: Layout, *, quoted: 
     loose = [table.names.index(name) for name in layout.free_text if name in table]
     rows = list(_rows(table, lines, above, quoted=quoted))
     if loose and not quoted:
-        rows = _rejoin(rows, width, max(loose), table.delimiter)
+        rows = _rejoin(rows, width, loose, table.delimiter)
     rows = [(line, row) for line, row in rows if any(row) and not _is_decoration(row)]
     if rows and not any(letter.isdigit() for cell in rows[0][1] for letter in cell):
-        units = zip(table.names, rows[0][1], strict=False)
-        found = {name: key(unit) for name, unit in units if key(unit) in UNITS_S}
-        if found or sum(map(bool, rows[0][1])) > 1:
-            table.units |= found
+        units = {name: unit for name, unit in zip(table.names, rows[0][1], strict=False) if unit}
+        if any(key(unit) in UNITS_S or _UNIT.fullmatch(f"_{unit}") for unit in units.values()):
+            table.units |= {name: key(unit) for name, unit in units.items() if key(unit)}
             del rows[0]
-    if len(rows) > 1 and any(_TOTAL.fullmatch(cell) for cell in rows[-1][1][:1]):
+    if rows and _is_total([row for _, row in rows]):
         del rows[-1]
     header = [key(cell) for cell in table.names]
     for line, row in rows:
@@ -165,9 +171,7 @@ def fill(table: Table, lines: list[str], above: int, layout: Layout, *, quoted: 
             table.add(line, row[:width])
 
 
-def _rows(
-    table: Table, lines: list[str], above: int, *, quoted: bool
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(table: Table, lines: list[str], above: int, *, quoted: bool) -> Iterator[_Row]:
     line, read = above + 1, 0
 
     def feed() -> Iterator[str]:
@@ -208,18 +212,41 @@ def _is_decoration(row: list[str]) -> bool:
     return row[0].startswith(("# ", "```")) or not "".join(row).strip("-=:+ ")
 
 
-def _rejoin(
-    rows: list[tuple[int, list[str]]], width: int, loose: int, delimiter: str
-) -> list[tuple[int, list[str]]]:
-    """Mend rows whose free text, in column `loose`, held line breaks or delimiters."""
-    whole: list[tuple[int, list[str]]] = []
+def _is_total(rows: list[list[str]]) -> bool:
+    """Whether the last row is called a total, and does add up one of the columns above it."""
+    *above, last = rows
+    if not (above and _TOTAL.fullmatch(last[0])):
+        return False
+    for at, cell in enumerate(last):
+        if total := number(cell, "."):
+            parts = (number(row[at], ".") or 0 for row in above if at < len(row))
+            if math.isclose(total, sum(parts), rel_tol=1e-4):
+                return True
+    return not any(last[1:])
+
+
+def _rejoin(rows: list[_Row], width: int, loose: list[int], delimiter: str) -> list[_Row]:
+    """Mend rows whose free text, in the `loose` columns, held line breaks or delimiters."""
+    whole: list[_Row] = []
     for line, row in rows:
         last = whole[-1][1] if whole else []
-        if len(row) < width and (loose < len(last) < width or len(last) >= width == loose + 1):
+        begins_a_row = len(row) > 1 and re.fullmatch(r"\d\S*", row[0])
+        is_open = min(loose) < len(last) < width or (len(last) >= width and width - 1 in loose)
+        if is_open and len(row) < width and not begins_a_row:
             last[-1:] = [f"{last[-1]}\n{row[0]}".strip(), *row[1:]]
         else:
             whole.append((line, row))
+    usual = _pattern(next((row for _, row in whole if len(row) == width), []))
     for _, row in whole:
-        end = loose + 1 + max(0, len(row) - width)
-        row[loose:end] = [delimiter.join(row[loose:end])] if row[loose:end] else []
+        if (extra := len(row) - width) > 0:
+            mended = (
+                [*row[:at], delimiter.join(row[at : at + extra + 1]), *row[at + extra + 1 :]]
+                for at in sorted(loose)
+            )
+            row[:] = max(mended, key=lambda cells: sum(map(operator.eq, _pattern(cells), usual)))
     return whole
+
+
+def _pattern(row: list[str]) -> list[str]:
+    """What its cells look like, for telling whether another row's stand in the same columns."""
+    return [re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", cell)) for cell in row]

@@ -55,11 +55,14 @@ class Table:
 
     def durations(self, name: str, *, unit_s: float = 1, slurm: bool = False) -> Column:
         """In seconds. A bare number is in the unit that the header names, or else in `unit_s`."""
-        mark, unit_s = self._mark(name), UNITS_S.get(self.units.get(name, ""), unit_s)
+        mark, unit = self._mark(name), self.units.get(name)
 
         def read(text: str) -> float | None:
-            count = cells.number(text, mark)
-            return cells.duration(text, slurm=slurm) if count is None else count * unit_s
+            if (count := cells.number(text, mark)) is None:
+                return cells.duration(text, slurm=slurm)
+            if unit and unit not in UNITS_S:
+                raise Ambiguous(f"is in {unit!r}, by its header. Use ms, s, min, h or d there.")
+            return count * (UNITS_S[unit] if unit else unit_s)
 
         return self._read(name, "a duration", read)
 

@@ -4,6 +4,7 @@ import math
 import re
 import tomllib
 import zoneinfo
+from contextlib import suppress
 from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
-from podyard import disk
+from podyard import disk, handwritten
 from podyard.errors import Code, PodyardError, suggestion
 from podyard.hardware import catalogue
 from podyard.hardware.catalogue import EIGHTH, WHOLE, Family, Gpu, Machine
@@ -102,9 +103,7 @@ def load_fleet(path: Path) -> Fleet:
 
 def parse_fleet(text: str, source: str) -> Fleet:
     try:
-        return _resolve(_convert(tomllib.loads(text), _File, ()))
-    except tomllib.TOMLDecodeError as error:
-        raise PodyardError(Code.BAD_FLEET, f"{source}: this is not valid TOML: {error}.") from None
+        return _resolve(_convert(_parse_toml(text, source), _File, ()))
     except _Mistake as mistake:
         line = line_of(text, mistake.place)
         field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in mistake.place)
@@ -112,22 +111,36 @@ def parse_fleet(text: str, source: str) -> Fleet:
         raise PodyardError(Code.BAD_FLEET, f"{where}: {mistake.message}") from None
 
 
+def _parse_toml(text: str, source: str) -> _Tables:
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(text)
+    try:
+        return tomllib.loads(handwritten.mend(text, _File.__struct_fields__))
+    except tomllib.TOMLDecodeError as error:
+        message = f"{source}: this is not valid TOML: {error}."
+        if at := re.search(r"at line (\d+)", message):
+            line = text.split("\n")[int(at[1]) - 1].strip()[:80]
+            message += f' That line is {line!r}; a setting is `name = "text"` or `name = 4.5`.'
+        raise PodyardError(Code.BAD_FLEET, message) from None
+
+
 def _convert(value: object, kind: type[_T], place: Place) -> _T:
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(handwritten.conform(value, kind), kind)
     except msgspec.ValidationError as error:
         inner, message = explain(error, kind)
         raise _Mistake(place + inner, message) from None
 
 
 def _resolve(file: _File) -> Fleet:
+    file.currency = file.currency.strip().upper()
     if not re.fullmatch(r"[A-Z]{3}", file.currency):
         raise _Mistake(("currency",), f"{file.currency!r} is not a currency code, such as 'AUD'.")
     try:
         zoneinfo.ZoneInfo(file.timezone)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggestion(file.timezone, zoneinfo.available_timezones())
-        raise _Mistake(("timezone",), f"There is no time zone {file.timezone!r}.{hint}") from None
+        zones = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+        file.timezone = zones[_look_up(file.timezone, zones, {}, "time zone", ("timezone",))]
     if file.seller and file.seller.abn is not None and not is_abn(file.seller.abn):
         raise _Mistake(
             ("seller", "abn"), f"{file.seller.abn!r} is not an ABN: check its 11 digits."
@@ -213,7 +226,8 @@ def _price(name: str, table: object, gpus: dict[str, Gpu]) -> tuple[str, Price]:
     base, suffix, rest = name.lower().partition(FRACTION)
     gpu = _look_up(base + rest, gpus | {NONE: None}, catalogue.ALIASES, "GPU", place)
     try:
-        return gpu + suffix, Price(parse_cents(str(entry.hourly)), QUANTA_S[entry.billed_by])
+        cents = parse_cents(handwritten.plain_number(str(entry.hourly)))
+        return gpu + suffix, Price(cents, QUANTA_S[entry.billed_by])
     except PodyardError as error:
         raise _Mistake((*place, "hourly"), error.message) from None
 

@@ -25,9 +25,13 @@ def line_of(text: str, place: Place) -> int | None:
                 lines[table] = number
         elif key := _KEY.match(line):
             lines[table + _split(key[1])] = number
-    outward = (place[:length] for length in range(len(place), 0, -1))
+    outward = (_lower(place[:length]) for length in range(len(place), 0, -1))
     return next((lines[around] for around in outward if around in lines), None)
 
 
 def _split(dotted: str) -> Place:
-    return tuple(part.strip("\"'") for part in _PART.findall(dotted))
+    return tuple(part.strip("\"'") for part in _PART.findall(dotted.lower()))
+
+
+def _lower(place: Place) -> Place:
+    return tuple(part.lower() if isinstance(part, str) else part for part in place)
