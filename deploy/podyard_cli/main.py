@@ -46,6 +46,7 @@ _COMMANDS = {
     ],
     "Measuring": [
         ("loadtest", "loadtest:loadtest", "Measure a throwaway yard under load."),
+        ("estimate", "estimate:app", "Model time and cost on real hardware, from shapes."),
         ("bench", "bench:app", "Measure Podyard beside its peers."),
     ],
 }

@@ -63,6 +63,6 @@ GENERATIONS = {
     "v3": Generation("v3", 2, (*_EARLY, (16, 32), (32, 32)), ring=32),
     "v4": Generation("v4", 2, _UNDER_A_CUBE, max_cubes=64),
     "v5e": Generation("v5litepod", 1, _LITE, ring=16),
-    "v5p": Generation("v5p", 2, _UNDER_A_CUBE, max_cubes=96),
+    "v5p": Generation("v5p", 2, _UNDER_A_CUBE, max_cubes=140),
     "v6e": Generation("v6e", 1, _LITE, ring=16),
 }
