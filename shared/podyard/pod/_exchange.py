@@ -1,0 +1,50 @@
+"""Giving each device any block of an array, from whichever devices hold it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from podyard.pod._array import Sharded
+from podyard.pod._devices import Buffers
+from podyard.pod._layout import Box, block
+
+
+def fetch(x: Sharded, wanted: Sequence[Box], into: Buffers) -> tuple[tuple[str, ...], int]:
+    """Fill each device's buffer with its box of `x`. Where a box overhangs `x`, it is left alone.
+
+    Returns the mesh axes that data crossed, and the most bytes that any device received.
+    """
+    layout, grid, devices = x._layout, x.mesh._grid, x.mesh._devices
+    # A device takes from the replica that it belongs to, which is the nearest.
+    replicas = grid.groups(layout.axes)
+    replica_of, held = grid.places(grid.others(layout.axes)), layout.boxes
+    along = {axis: grid.places((axis,)) for axis in layout.axes}
+    crossed: set[str] = set()
+    most = 0
+    for device, box in enumerate(wanted):
+        x.mesh._check_cancel()
+        received = 0
+        for parts in product(*map(_overlaps, layout.edges, box)):
+            place = 0
+            for (piece, _), edges in zip(parts, layout.edges, strict=True):
+                place = place * (len(edges) - 1) + piece
+            owner, part = replicas[replica_of[device]][place], tuple(side for _, side in parts)
+            source = block(x.shards[owner], part, held[owner])
+            target = block(into[device], part, box)
+            if owner == device:
+                target[...] = source
+            else:
+                devices.send(source, target)
+                received += source.nbytes
+                crossed.update(axis for axis, at in along.items() if at[owner] != at[device])
+        most = max(most, received)
+    return tuple(axis for axis in layout.axes if axis in crossed), most
+
+
+def _overlaps(edges: tuple[int, ...], side: range) -> Iterator[tuple[int, range]]:
+    """The pieces of a dimension that a range meets, and where."""
+    for piece in range(max(0, bisect_right(edges, side.start) - 1), len(edges) - 1):
+        if edges[piece] >= side.stop:
+            return
+        if common := range(max(edges[piece], side.start), min(edges[piece + 1], side.stop)):
+            yield piece, common

@@ -1,0 +1,97 @@
+"""A function of numpy arrays, run by each device on its own shards."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from podyard.hardware.model import memory_time
+from podyard.hardware.plans import Split
+from podyard.pod._array import Sharded, mesh_of
+from podyard.pod._devices import Buffer
+from podyard.pod._dtypes import is_numeric
+from podyard.pod._layout import Axes, Layout, refuse
+from podyard.pod._mesh import Mesh
+from podyard.shapes import spell
+
+Sharding = tuple[Axes, ...]
+
+
+def map(
+    function: Callable[..., Any],
+    /,
+    *arrays: Sharded,
+    out: Sharding | list[Sharding] | None = None,
+) -> Any:
+    """Call `function` with each device's shards, and join what it returns into a sharded array.
+
+    `out` is the result's sharding; by default, the first array's. Along any other mesh axis on
+    which an argument differs between devices, the result is unreduced. If `function` returns a
+    tuple then so does this, and `out` may be a list with a sharding for each.
+    """
+    if not arrays:
+        raise TypeError("pod.map needs at least one sharded array.")
+    mesh = mesh_of(*arrays)
+    returned = [function(*(array.shards[d] for array in arrays)) for d in range(mesh.size)]
+    several = isinstance(returned[0], tuple)
+    columns = list(zip(*returned, strict=True)) if several else [tuple(returned)]
+    shardings = out if isinstance(out, list) and several else [out] * len(columns)
+    if len(shardings) != len(columns):
+        raise refuse(f"out has {len(shardings)} shardings, for {len(columns)} results.")
+
+    varying = {axis for array in arrays for axis in array._layout.axes + array.unreduced}
+    results = []
+    for column, sharding in zip(columns, shardings, strict=True):
+        shards = [np.asarray(each) for each in column]
+        if sharding is None and shards[0].ndim != arrays[0].ndim and shards[0].ndim:
+            raise refuse(
+                f"The function makes {spell(shards[0].shape)} out of a shard of {arrays[0]}, "
+                "so say how the result is sharded, with out=."
+            )
+        given: Any = arrays[0]._split[: shards[0].ndim] if sharding is None else sharding
+        split = mesh._grid.split(shards[0].shape, (given,) if isinstance(given, str) else given)
+        results.append(_join(mesh, shards, split, varying))
+
+    everything = [array.shards for array in (*arrays, *results)]
+    traffic = max(sum(s.nbytes for s in shards) for shards in zip(*everything, strict=True))
+    mesh._devices.computed(lambda spec: memory_time(spec, traffic))
+    return tuple(results) if several else results[0]
+
+
+def _join(mesh: Mesh, shards: Sequence[Buffer], split: Split, varying: set[str]) -> Sharded:
+    """Shards of any sizes will do, if they fit together as the blocks of one array."""
+    grid, first, edges = mesh._grid, shards[0], []
+    if not is_numeric(first.dtype):
+        raise TypeError(f"A device holds numbers, but the function returned {first.dtype}.")
+    for device, shard in enumerate(shards):
+        if (shard.ndim, shard.dtype) != (first.ndim, first.dtype):
+            raise _misfit(shards, 0, device)
+    for dim, axes in enumerate(split):
+        holders: dict[int, int] = {}
+        for device, place in enumerate(grid.places(axes)):
+            other = holders.setdefault(place, device)
+            if shards[other].shape[dim] != shards[device].shape[dim]:
+                raise _misfit(shards, other, device)
+        sizes = (shards[holders[place]].shape[dim] for place in sorted(holders))
+        edges.append(tuple(accumulate(sizes, initial=0)))
+    layout = Layout(grid, split, tuple(edges))
+
+    unused = grid.others(layout.axes)
+    replicated = tuple(axis for axis in unused if axis not in varying)
+    for leader, *rest in grid.groups(replicated):
+        for device in rest:
+            if shards[device].tobytes() != shards[leader].tobytes():
+                raise refuse(
+                    f"Devices {leader} and {device} were given the same shards, and the function "
+                    "gave them different results. If it draws random numbers, pass it a seed."
+                )
+    buffers = mesh._allocate(layout, first.dtype)
+    for buffer, shard in zip(buffers, shards, strict=True):
+        buffer[...] = shard
+    return Sharded(mesh, layout, buffers, tuple(axis for axis in unused if axis in varying))
+
+
+def _misfit(shards: Sequence[Buffer], one: int, other: int) -> Exception:
+    a, b = (f"{spell(shards[d].shape)} {shards[d].dtype} on device {d}" for d in (one, other))
+    return refuse(f"The function returned {a} and {b}, which are not blocks of one array.")

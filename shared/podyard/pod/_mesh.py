@@ -1,0 +1,130 @@
+"""Named axes over a job's devices."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from podyard.errors import Code, PodyardError
+from podyard.hardware.catalogue import GPUS
+from podyard.hardware.model import Collective, collective_time
+from podyard.hardware.names import parse_gpu
+from podyard.hardware.topology import Route, Topology, topology_of
+from podyard.kernels import Cancel
+from podyard.pod._array import Sharded
+from podyard.pod._devices import Allocator, Buffers, Devices, Report
+from podyard.pod._dtypes import is_numeric, numpy_dtype
+from podyard.pod._layout import Axes, Box, Grid, Layout, block, refuse
+from podyard.units import MIB
+
+_HOST_MEMORY = 2**40 * MIB
+"""A job without a device computes in its host's memory, which the sandbox limits instead."""
+
+
+def mesh(*, gpu: str | None = None, **axes: int) -> "Mesh":
+    """The job's devices as a grid, such as `mesh(data=4, model=2)`. Outside a job, name a `gpu`.
+
+    One size may be -1, for whatever is left. Later axes get the faster links.
+    """
+    topology = _of_this_job() if gpu is None else topology_of(parse_gpu(gpu))
+    for axis, size in axes.items():
+        if not isinstance(size, Integral) or size == 0 or size < -1:
+            raise refuse(f"The size of an axis is 1 or more, or -1, but {axis} is {size!r}.")
+    free = [axis for axis, size in axes.items() if size == -1]
+    if len(free) > 1:
+        raise refuse(f"Only one axis may be -1, not {' and '.join(free)}.")
+    fixed, devices = abs(math.prod(axes.values())), topology.devices
+    if devices % fixed if free else devices != fixed:
+        cores = " (its name counts cores, two to a chip)" * (f"-{2 * devices}" in topology.name)
+        raise refuse(
+            f"A mesh of {Grid(axes)} takes {'a multiple of ' * bool(free)}{fixed} "
+            f"device{'s' * (fixed > 1)}, but {topology.name} has {devices}{cores}."
+        )
+    sizes = {axis: devices // fixed if size == -1 else int(size) for axis, size in axes.items()}
+    return Mesh(topology, sizes)
+
+
+def _of_this_job() -> Topology:
+    name = os.environ.get("PODYARD_GPU")
+    if not name:
+        raise PodyardError(
+            Code.BAD_REQUEST, 'This is not a job, so name the devices: mesh(..., gpu="v5p-16").'
+        )
+    ask = parse_gpu(name, {*GPUS, name.partition(":")[0].removesuffix("-fraction")} - {"none"})
+    memory = os.environ.get("PODYARD_GPU_MEMORY") or (None if ask.count else _HOST_MEMORY)
+    hosts = os.environ.get("PODYARD_HOSTS", "").split()
+    return topology_of(ask, hosts, int(memory) if memory else None)
+
+
+class Mesh:
+    """Made by `mesh()`. Each mesh counts its devices' memory and work apart from any other."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        sizes: Mapping[str, int],
+        allocator: Allocator | None = None,
+        threads: int | None = None,
+        cancel: Cancel | None = None,
+    ) -> None:
+        self._grid, self._devices = Grid(sizes), Devices(topology, allocator)
+        self._routes = dict(zip(sizes, topology.lay(list(sizes.values())), strict=True))
+        self._threads, self._cancel = threads, cancel
+
+    @property
+    def shape(self) -> dict[str, int]:
+        return dict(self._grid.sizes)
+
+    @property
+    def size(self) -> int:
+        return self._grid.count
+
+    def shard(self, array: ArrayLike, /, *axes: Axes, dtype: DTypeLike | None = None) -> Sharded:
+        """Copy an array to the devices. Give a mesh axis, a tuple of them, or None for each
+        dimension; along any other mesh axis it is replicated. `dtype` may be `bf16`."""
+        whole = np.asarray(array)
+        stored = whole.dtype if dtype is None else numpy_dtype(dtype)
+        if not (is_numeric(whole.dtype) and is_numeric(stored)):
+            raise TypeError(f"A device holds numbers, not {stored if dtype else whole.dtype}.")
+        layout = Layout.even(self._grid, whole.shape, self._grid.split(whole.shape, axes))
+        buffers = self._allocate(layout, stored)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for buffer, box in zip(buffers, layout.boxes, strict=True):
+                self._check_cancel()
+                buffer[...] = block(whole, box)
+        return Sharded(self, layout, buffers)
+
+    def report(self, *, reset: bool = False) -> Report:
+        """What the devices have done since the mesh was made, or since the last `reset`."""
+        report = self._devices.report()
+        if reset:
+            self._devices.start_afresh()
+        return report
+
+    def __repr__(self) -> str:
+        axes = (
+            f"{axis}={size}" + f" ({' by '.join(map(str, self._routes[axis]))})" * (size > 1)
+            for axis, size in self._grid.sizes.items()
+        )
+        return f"Mesh({', '.join([*axes, f'gpu={self._devices.topology.name}'])})"
+
+    def _allocate(
+        self, layout: Layout, dtype: np.dtype[Any], boxes: Sequence[Box] | None = None
+    ) -> Buffers:
+        shapes = [tuple(map(len, box)) for box in boxes or layout.boxes]
+        return self._devices.allocate(shapes, dtype, split=bool(layout.axes))
+
+    def _route(self, axes: Sequence[str]) -> Route:
+        return self._devices.topology.joined(*(self._routes[axis] for axis in axes))
+
+    def _communicated(self, kind: Collective, size: int, axes: Sequence[str]) -> None:
+        if route := self._route(axes):
+            self._devices.communicated(kind, lambda spec: collective_time(spec, kind, size, route))
+
+    def _check_cancel(self) -> None:
+        if self._cancel:
+            self._cancel.check()
