@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,17 +11,23 @@ import podyard
 from podyard import npy
 from podyard.client import Client
 from podyard.errors import Code, PodyardError
+from podyard.hardware.specs import Dtype
 from podyard.messages.decoding import convert
 from podyard.messages.facts import OUTPUTS, RESULT_NAME, State
 from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import Kernel
 from podyard_cli import job_views, output
-from podyard_cli.options import JobOptions, Json, Org
+from podyard_cli.options import Count, JobOptions, Json, Org
+from podyard_cli.shape_options import one_or_two
 
 Out = Annotated[
     Path | None,
     Parameter(name="--output", alias="-o", help="The .npy file to write the result to."),
+]
+
+Rounding = Annotated[
+    Dtype, Parameter(help="`bf16` rounds the operands as the hardware does, and sums in float32.")
 ]
 
 _DEFAULTS = JobOptions()
@@ -34,11 +39,12 @@ async def matmul(
     /,
     *,
     out: Out = None,
+    dtype: Rounding = "float32",
     job: JobOptions = _DEFAULTS,
     org: Org = None,
     json: Json = False,
 ) -> int:
-    """Multiply two .npy arrays in float32.
+    """Multiply two .npy arrays in float32, on all the devices that the job has.
 
     Example: `podyard matmul a.npy b.npy -o c.npy --gpu l4`
 
@@ -49,7 +55,8 @@ async def matmul(
     b
         A K x N matrix, or a vector.
     """
-    return await _compute({"kind": "matmul"}, {"a": a, "b": b}, out, job, org, json)
+    task = {"kind": "matmul", "dtype": dtype}
+    return await _compute(task, {"a": a, "b": b}, out, job, org, json)
 
 
 async def conv2d(
@@ -60,12 +67,15 @@ async def conv2d(
     out: Out = None,
     stride: str = "1",
     padding: str = "0",
+    dilation: str = "1",
+    groups: Count = 1,
     layout: Literal["nhwc", "nchw"] = "nhwc",
+    dtype: Rounding = "float32",
     job: JobOptions = _DEFAULTS,
     org: Org = None,
     json: Json = False,
 ) -> int:
-    """Convolve .npy images with .npy filters in float32.
+    """Convolve .npy images with .npy filters in float32, on all the devices that the job has.
 
     Example: `podyard conv2d x.npy w.npy -o y.npy --padding 1 --gpu l4`
 
@@ -79,14 +89,22 @@ async def conv2d(
         N, or HEIGHT,WIDTH.
     padding
         Zeros on each side: N, or HEIGHT,WIDTH.
+    dilation
+        The step between a filter's taps: N, or HEIGHT,WIDTH.
+    groups
+        Each of this many shares of the filters reads only its own share of the channels.
     layout
         `nchw` takes and gives PyTorch's order: NCHW images and OIHW filters.
     """
-    steps = {
-        "stride": _one_or_two(stride, "--stride"),
-        "padding": _one_or_two(padding, "--padding"),
+    task = {
+        "kind": "conv2d",
+        "stride": one_or_two(stride, "--stride"),
+        "padding": one_or_two(padding, "--padding"),
+        "dilation": one_or_two(dilation, "--dilation"),
+        "groups": groups,
+        "layout": layout,
+        "dtype": dtype,
     }
-    task = {"kind": "conv2d", "layout": layout, **steps}
     return await _compute(task, {"x": x, "w": w}, out, job, org, json)
 
 
@@ -148,10 +166,3 @@ def _check_destination(out: Path | None, detach: bool) -> None:
         raise PodyardError(
             Code.BAD_FILE, f"Cannot write the result to {out}. Name a writable file."
         )
-
-
-def _one_or_two(given: str, flag: str) -> int | list[int]:
-    if not re.fullmatch(r"[0-9]+( ?[,x] ?[0-9]+)?", given.strip()):
-        raise PodyardError(Code.BAD_REQUEST, f"{flag} is N or HEIGHT,WIDTH, not {given!r}.")
-    numbers = [int(number) for number in re.findall(r"[0-9]+", given)]
-    return numbers if len(numbers) == 2 else numbers[0]

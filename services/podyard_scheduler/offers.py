@@ -8,7 +8,9 @@ from podyard.errors import Code, PodyardError, either, suggestion
 from podyard.hardware.catalogue import WHOLE, Gpu, Machine
 from podyard.hardware.fleet import Block, Fleet
 from podyard.hardware.names import ANY, NONE, Ask
+from podyard.hardware.plans import Work, fits, require_fit
 from podyard.messages.events import JobSubmitted
+from podyard.messages.tasks import Kernel
 from podyard.money import Price
 from podyard.units import MIB, format_size
 
@@ -23,19 +25,21 @@ class Demand(NamedTuple):
     zone: str | None
     cpu_milli: int | None
     memory_mib: int | None
-    device_bytes: int
-    """Zero for a job so small that any device holds it, so that most jobs' demands are equal."""
+    kernel: Work | None
+    """None for a job so small that any device holds it, so that most jobs' demands are equal."""
 
     @classmethod
     def of(cls, job: JobSubmitted) -> "Demand":
-        request, device_bytes = job.request, job.operands.device_bytes if job.operands else 0
+        request, operands, kernel = job.request, job.operands, None
+        if operands and operands.device_bytes > MIB and isinstance(request.task, Kernel):
+            kernel = request.task.work(operands.shapes)
         return cls(
             job.org,
             job.asks,
             request.zone and request.zone.strip().lower(),
             round(request.cpu * 1000) if request.cpu else None,
             request.memory_mib,
-            device_bytes if device_bytes > MIB else 0,
+            kernel,
         )
 
 
@@ -52,7 +56,7 @@ class Offer:
 
     @property
     def device_bytes(self) -> int:
-        """What a kernel's arrays must fit in."""
+        """What each device's part of a kernel must fit in."""
         if self.device is None:
             return self.memory_mib * MIB
         return self.device.memory_bytes * self.ask.milli // WHOLE
@@ -131,14 +135,10 @@ class Offers:
                 f"{most.cpus} cores and {format_size(most.memory_mib * MIB)}."
             )
 
-        if not (roomy := [offer for offer in offers if offer.device_bytes >= demand.device_bytes]):
-            raise PodyardError(
-                Code.OUT_OF_MEMORY,
-                f"The operands and the result take {format_size(demand.device_bytes)}, and one "
-                f"{ask.pool!r} device has {format_size(max(o.device_bytes for o in offers))}. "
-                "Choose a larger one, or split the work.",
-            )
-        return roomy
+        if kernel := demand.kernel:
+            require_fit(kernel, ask, max(offer.device_bytes for offer in offers))
+            offers = [offer for offer in offers if fits(kernel, ask, offer.device_bytes)]
+        return offers
 
     def _machine(self, block: Block) -> Machine:
         return self._fleet.machines[block.machine]

@@ -45,6 +45,8 @@ def job_view(job: JobRecord, currency: str, waiting: str | None = None) -> Job:
         ended_at=None if job.ended_at is None else to_datetime(job.ended_at),
         attempts=len(job.attempts),
         limit_s=grant.limit_s if grant else request.limit_s,
+        modelled_s=report.modelled_s if report else None,
+        sharding=report.sharding if report else None,
         billed_s=sum(each.closed.billed_s for each in job.attempts if each.closed)
         if ended
         else None,

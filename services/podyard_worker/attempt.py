@@ -96,7 +96,9 @@ class AttemptRun:
                 (outcome, reason), outputs = self._ending_of(error), {}
             job_log = await self._means.files.put(self.job.org, [bytes(self.workload.log)])
             exit_code = {Outcome.SUCCEEDED: 0, Outcome.FAILED: 1}.get(outcome)
-            return Report(outcome, ended_at, run_s, reason, exit_code, job_log, outputs)
+            ending = outcome, ended_at, run_s, reason, exit_code, job_log, outputs
+            done = self.workload
+            return Report(*ending, modelled_s=done.modelled_s, sharding=done.sharding)
 
     async def _attest(self) -> None:
         """Answer the challenge, and wait until the attempt is both admitted and paid for."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 import numpy as np
@@ -24,6 +24,8 @@ _INLINE_BYTES = 256 * KIB
 _MAX_LEFT_BYTES = 256 * MIB
 """What ended jobs may leave in all idle devices together, of the real machine's memory."""
 
+_FLOAT32 = np.dtype(np.float32)
+
 Region = NDArray[np.uint8]
 
 
@@ -34,8 +36,8 @@ class DeviceMemory:
         self.regions: list[Region] = []
         self._free_bytes = capacity_bytes
 
-    def array(self, shape: Shape) -> NDArray[np.float32]:
-        size = 4 * math.prod(shape)
+    def array(self, shape: Shape, dtype: np.dtype[Any] = _FLOAT32) -> NDArray[Any]:
+        size = dtype.itemsize * math.prod(shape)
         if size > self._free_bytes:
             free = format_size(self._free_bytes)
             raise MemoryError(
@@ -43,7 +45,7 @@ class DeviceMemory:
             )
         self._free_bytes -= size
         self.regions.append(np.empty(size, np.uint8))
-        return self.regions[-1].view(np.float32).reshape(shape)
+        return self.regions[-1].view(dtype).reshape(shape)
 
 
 class Driver(Protocol):
@@ -57,8 +59,8 @@ class Driver(Protocol):
     async def reset(self, instance: Instance) -> Reset:
         """Wipe what earlier jobs left on the instance's devices, and read it back."""
 
-    def attach(self, grant: Grant, instance: Instance) -> AbstractAsyncContextManager[DeviceMemory]:
-        """The memory of the instance's first device, for the length of a job."""
+    def attach(self, grant: Grant) -> AbstractAsyncContextManager[list[DeviceMemory]]:
+        """The memory of each of the attempt's devices, in rank order, for the length of a job."""
 
 
 @dataclass
@@ -97,22 +99,28 @@ class SimulatedDriver:
         return Reset(_ZEROED, zeroed, nonzero)
 
     @asynccontextmanager
-    async def attach(self, grant: Grant, instance: Instance) -> AsyncIterator[DeviceMemory]:
-        device = grant.device
-        memory = DeviceMemory(
-            device.memory_bytes * instance.milli // WHOLE if device else instance.memory_mib * MIB
-        )
+    async def attach(self, grant: Grant) -> AsyncIterator[list[DeviceMemory]]:
+        places = [(each, device) for each in grant.instances for device in each.devices or (None,)]
+        capacity_bytes = device_bytes(grant)
+        memories = [DeviceMemory(capacity_bytes) for _ in places]
         try:
-            yield memory
+            yield memories
         finally:
-            key, size = (instance.host, next(iter(instance.devices), None)), _size(memory.regions)
-            if self._left_bytes + size <= _MAX_LEFT_BYTES:
-                self._left[key].regions += memory.regions
-                self._left_bytes += size
-            else:
-                nonzero = await self._scrub(memory.regions)
-                self._left[key].zeroed_bytes += size
-                self._left[key].nonzero_bytes += nonzero
+            for (instance, device), memory in zip(places, memories, strict=True):
+                if instance.worker == grant.lead:
+                    await self._leave((instance.host, device), memory.regions)
+                else:  # That host's next reset happens in another process, out of reach of this.
+                    await self._scrub(memory.regions)
+
+    async def _leave(self, device: tuple[str, int | None], regions: list[Region]) -> None:
+        size = _size(regions)
+        if self._left_bytes + size <= _MAX_LEFT_BYTES:
+            self._left[device].regions += regions
+            self._left_bytes += size
+        else:
+            nonzero = await self._scrub(regions)
+            self._left[device].zeroed_bytes += size
+            self._left[device].nonzero_bytes += nonzero
 
     def zero(self, region: Region) -> None:
         region.fill(0)
@@ -130,6 +138,12 @@ class SimulatedDriver:
         with anyio.CancelScope(shield=True):
             return await in_thread(scrub)
         raise AssertionError("a shielded scope is never cancelled")
+
+
+def device_bytes(grant: Grant) -> int:
+    """The memory of each device. A job without one computes in its host's."""
+    device, instance = grant.device, grant.instances[0]
+    return device.memory_bytes * instance.milli // WHOLE if device else instance.memory_mib * MIB
 
 
 def _size(regions: list[Region]) -> int:

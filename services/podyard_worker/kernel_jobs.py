@@ -4,17 +4,23 @@ import math
 import tempfile
 import time
 from contextlib import AsyncExitStack
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard import kernels, npy
+from podyard import kernels, npy, pod
+from podyard.errors import PodyardError
+from podyard.hardware.model import format_time
+from podyard.hardware.plans import Convolution, Product, Work, best_plan
+from podyard.hardware.topology import topology_of
 from podyard.messages.facts import RESULT_NAME, File, Operands
-from podyard.messages.tasks import TO_HWIO, TO_NCHW, TO_NHWC, Conv2d, Kernel, Matmul
-from podyard.shapes import spell
+from podyard.messages.tasks import TO_HWIO, TO_NCHW, TO_NHWC, Conv2d, Kernel
+from podyard.shapes import Shape, spell
 from podyard.units import KIB, format_size
 from podyard_worker import loading
+from podyard_worker.devices import device_bytes
 from podyard_worker.threads import in_thread
 from podyard_worker.workload import TaskFailed, Workload
 
@@ -27,8 +33,7 @@ _Floats = NDArray[np.float32]
 
 def warm_up() -> None:
     """Compile the kernels, or load them from the cache, so that no job pays for it."""
-    kernels.matmul(np.ones((2, 2)), np.ones((2, 2)))
-    kernels.conv2d(np.ones((1, 2, 2, 1)), np.ones((1, 1, 1, 1)))
+    kernels.warm_up()
 
 
 class KernelJob(Workload):
@@ -46,30 +51,38 @@ class KernelJob(Workload):
         assert self.job.operands
         return self.job.operands
 
+    @cached_property
+    def work(self) -> Work:
+        return self.task.work(self.operands.shapes)
+
     @property
     def flops(self) -> int:
-        shapes, task = self.operands.shapes, self.task
-        if isinstance(task, Matmul):
-            depth = shapes["b"][0]
-        else:
-            depth = math.prod(shapes["w"][1:] if task.layout == "nchw" else shapes["w"][:3])
+        depth = self.work.k if isinstance(self.work, Product) else math.prod(self.work.w[:3])
         return 2 * depth * math.prod(self.operands.result)
 
     async def prepare(self, held: AsyncExitStack) -> None:
-        means, instance, needed = self.means, self.grant.instances[0], self.operands.real_bytes
+        means, grant, needed = self.means, self.grant, self.operands.real_bytes
+        self._topology = topology_of(grant.ask, grant.hosts, device_bytes(grant))
+        try:
+            self._plan = best_plan(self.work, self._topology)
+        except PodyardError as error:
+            raise TaskFailed(error.message) from None
+        self._on_mesh = self._topology.devices > 1 or self.task.dtype != "float32"
+        if self._on_mesh:  # The devices' buffers, and the copies made while one of them computes.
+            needed += (self._topology.devices + 2) * self._plan.device_bytes
         if needed > means.machine.memory_bytes:
             raise TaskFailed(
-                f"This job needs {format_size(needed)} of real memory, "
+                f"On {self._topology.name} this job needs {format_size(needed)} of real memory, "
                 f"and its worker has {format_size(means.machine.memory_bytes)}."
             )
         self._files = {
             name: await self._fetch(file, held) for name, file in self.job.inputs.items()
         }
         await means.kernels_ready.wait()
-        if needed > _TRIVIAL_BYTES or self.flops > _TRIVIAL_FLOPS:
-            cores = math.ceil(instance.cpu_milli / 1000)
+        if self._on_mesh or needed > _TRIVIAL_BYTES or self.flops > _TRIVIAL_FLOPS:
+            cores = math.ceil(sum(instance.cpu_milli for instance in grant.instances) / 1000)
             self._threads = await held.enter_async_context(means.machine.room(needed, cores))
-        self._memory = await held.enter_async_context(means.driver.attach(self.grant, instance))
+        self._memories = await held.enter_async_context(means.driver.attach(grant))
 
     async def run(self) -> None:
         cancel = kernels.Cancel()
@@ -96,28 +109,26 @@ class KernelJob(Workload):
 
     def _compute(self, cancel: kernels.Cancel) -> _Floats:
         task, shapes, threads = self.task, self.operands.shapes, max(1, self._threads)
-        device = f"a simulated {self.grant.device.title}" if self.grant.device else "the host"
-        self.say(f"{task.kind} of {' and '.join(map(spell, shapes.values()))} on {device}")
+        count, device = self._topology.devices, self.grant.device
+        where = f"{count if count > 1 else 'a'} simulated {device.title}" if device else "the host"
+        self.say(f"{task.kind} of {' and '.join(map(spell, shapes.values()))} on {where}")
         turned = isinstance(task, Conv2d) and task.layout == "nchw"
-        try:
-            first, second = (
-                self._load(name, axes if turned else None, cancel)
-                for name, axes in zip(shapes, (TO_NHWC, TO_HWIO), strict=True)
-            )
-            result = self._memory.array(self.operands.result)
-        except MemoryError as error:
-            raise TaskFailed(str(error)) from None
+        first, second = (
+            self._load(name, axes if turned else None, cancel)
+            for name, axes in zip(shapes, (TO_NHWC, TO_HWIO), strict=True)
+        )
+        result = self._array(self.operands.result)
 
         began = time.perf_counter()
-        if isinstance(task, Matmul):
-            kernels.matmul(first, second, threads=threads, out=result, cancel=cancel)
-        else:
-            out = None if turned else result
-            y = kernels.conv2d(
-                first, second, task.stride, task.padding, threads=threads, out=out, cancel=cancel
-            )
-            if turned:
-                result[...] = y.transpose(TO_NCHW)
+        work = self.work
+        y = (
+            np.empty(work.result, np.float32)
+            if turned and isinstance(work, Convolution)
+            else result
+        )
+        (self._spread if self._on_mesh else self._alone)(first, second, y, threads, cancel)
+        if turned:
+            result[...] = y.transpose(TO_NCHW)
         took_s = time.perf_counter() - began
         self.say(
             f"computed {spell(result.shape)} in {took_s * 1000:,.2f} ms on {threads} real "
@@ -125,11 +136,60 @@ class KernelJob(Workload):
         )
         return result
 
+    def _alone(
+        self, a: _Floats, b: _Floats, out: _Floats, threads: int, cancel: kernels.Cancel
+    ) -> None:
+        """One device in float32: the arrays are in its memory already."""
+        if isinstance(work := self.work, Product):
+            kernels.matmul(a, b, threads=threads, out=out, cancel=cancel)
+        else:
+            kernels.conv2d(a, b, **work.options, threads=threads, out=out, cancel=cancel)
+        if self._topology.spec:
+            self.modelled_s = (modelled := self._plan.time).total_s
+            took = format_time(modelled.total_s)
+            self.say(f"modelled on {self._topology.name}: {took}, limited by {modelled.limit}")
+
+    def _spread(
+        self, a: _Floats, b: _Floats, out: _Floats, threads: int, cancel: kernels.Cancel
+    ) -> None:
+        """Shard the operands as the plan says, and let `podyard.pod` do the rest."""
+        work, plan = self.work, self._plan
+        mesh = pod.Mesh(
+            self._topology,
+            plan.mesh,
+            lambda device, shape, dtype: self._memories[device].array(shape, dtype),
+            threads,
+            cancel,
+        )
+        if isinstance(work, Product):
+            a, b = a.reshape(work.m, work.k), b.reshape(work.k, work.n)
+        left, right = (
+            mesh.shard(operand, *split, dtype=work.dtype)
+            for operand, split in zip((a, b), plan.operands, strict=True)
+        )
+        if isinstance(work, Product):
+            result = pod.matmul(left, right, out=plan.result)
+        else:
+            result = pod.conv2d(left, right, **work.options, out=plan.result)
+        result.numpy(out=out.reshape(result.shape))
+
+        report = mesh.report()
+        self.modelled_s = report.modelled_s
+        if mesh.size > 1:
+            self.sharding = plan.mesh
+            self.say(f"sharded on {mesh}")
+        self.say(str(report))
+
+    def _array(self, shape: Shape) -> _Floats:
+        """On a mesh, whole arrays lie on the host. Otherwise they lie on the one device."""
+        return np.empty(shape, np.float32) if self._on_mesh else self._memories[0].array(shape)
+
     def _load(self, name: str, axes: tuple[int, ...] | None, cancel: kernels.Cancel) -> _Floats:
-        """An operand in device memory, with its axes in the order `axes`."""
+        """An operand, with its axes in the order `axes`."""
         shape = self.operands.shapes[name]
-        array = self._memory.array(tuple(shape[axis] for axis in axes) if axes else shape)
+        array = self._array(tuple(shape[axis] for axis in axes) if axes else shape)
         as_given = array.transpose(np.argsort(axes)) if axes else array
-        if dtype := loading.load(self.task.arrays()[name], self._files.get(name), as_given, cancel):
+        dtype = loading.load(self.task.arrays()[name], self._files.get(name), as_given, cancel)
+        if dtype and self.task.dtype == "float32":
             self.say(f"note: {name} is {dtype}, and lost precision when rounded to float32")
         return array

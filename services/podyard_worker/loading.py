@@ -1,4 +1,4 @@
-"""Filling device memory with a kernel's operands, as float32, in steps that can be cancelled."""
+"""Filling memory with a kernel's operands, as float32, in steps that can be cancelled."""
 
 import io
 from pathlib import Path

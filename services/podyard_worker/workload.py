@@ -36,6 +36,8 @@ class Workload:
     grant: Grant
     means: Means
     log: bytearray = field(default_factory=bytearray)
+    modelled_s: float | None = field(default=None, init=False)
+    sharding: dict[str, int] | None = field(default=None, init=False)
 
     async def prepare(self, held: AsyncExitStack) -> None:
         """Fetch inputs and wait for room; `held` keeps it until the end. This is free."""

@@ -218,6 +218,10 @@ class Report(Fact, frozen=True):
     turns: File | None = None
     """Where the log turns from stdout to stderr and back."""
     setting: Setting | None = None
+    modelled_s: float | None = None
+    """What a kernel would have taken on the real devices."""
+    sharding: dict[str, int] | None = None
+    """The mesh that a kernel was spread over."""
 
     def files(self) -> list[File]:
         return [file for file in (self.log, self.turns, *self.outputs.values()) if file]

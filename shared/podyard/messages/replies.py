@@ -58,6 +58,8 @@ class Job(Reply, frozen=True, kw_only=True):
     ended_at: datetime | None
     attempts: int
     limit_s: int | None
+    modelled_s: float | None = None
+    sharding: dict[str, int] | None = None
     billed_s: int | None
     charge: str | None
     charge_ticks: int | None

@@ -1,11 +1,14 @@
 """What a job does."""
 
+import math
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
 from podyard import shapes
+from podyard.hardware.plans import Convolution, Product
+from podyard.hardware.specs import Dtype
 from podyard.shapes import Shape
 
 YEAR_S = 366 * 86400
@@ -49,12 +52,19 @@ class _Task(Strict, frozen=True, tag_field="kind"):
 class Matmul(_Task, frozen=True, tag="matmul"):
     a: Array
     b: Array
+    dtype: Dtype = "float32"
+    """What the operands are rounded to. Sums and the result are float32."""
 
     def arrays(self) -> dict[str, Array]:
         return {"a": self.a, "b": self.b}
 
     def result_shape(self, operands: dict[str, Shape]) -> Shape:
         return shapes.matmul_shape(operands["a"], operands["b"])
+
+    def work(self, operands: dict[str, Shape]) -> Product:
+        """Its sizes, as the performance model takes them. A vector is one row or one column."""
+        a, b = operands["a"], operands["b"]
+        return Product(math.prod(a[:-1]), math.prod(b[1:]), b[0], self.dtype)
 
 
 class Conv2d(_Task, frozen=True, tag="conv2d"):
@@ -63,17 +73,22 @@ class Conv2d(_Task, frozen=True, tag="conv2d"):
     stride: _Pair = 1
     padding: _Pair = 0
     layout: Literal["nhwc", "nchw"] = "nhwc"
+    dilation: _Pair = 1
+    groups: _Size = 1
+    dtype: Dtype = "float32"
 
     def arrays(self) -> dict[str, Array]:
         return {"x": self.x, "w": self.w}
 
     def result_shape(self, operands: dict[str, Shape]) -> Shape:
+        y = self.work(operands).result
+        return y if self.layout == "nhwc" else tuple(y[axis] for axis in TO_NCHW)
+
+    def work(self, operands: dict[str, Shape]) -> Convolution:
         x, w = operands["x"], operands["w"]
-        if self.layout == "nhwc" or not len(x) == len(w) == 4:
-            return shapes.conv2d_shape(x, w, self.stride, self.padding)
-        x, w = tuple(x[axis] for axis in TO_NHWC), tuple(w[axis] for axis in TO_HWIO)
-        y = shapes.conv2d_shape(x, w, self.stride, self.padding)
-        return tuple(y[axis] for axis in TO_NCHW)
+        if self.layout == "nchw" and len(x) == len(w) == 4:
+            x, w = tuple(x[axis] for axis in TO_NHWC), tuple(w[axis] for axis in TO_HWIO)
+        return Convolution(x, w, self.stride, self.padding, self.dilation, self.groups, self.dtype)
 
 
 class Sleep(_Task, frozen=True, tag="sleep"):
