@@ -53,11 +53,7 @@ class Arrivals:
         """The first reading of the job that the fleet can run, or why it cannot run the first."""
         refusals = []
         for asks, notes in self._readings(job):
-            sizes = [(job.cpu, job.memory_mib, notes)]
-            if self._trace.sized_by_site and (job.count or job.memory_mib):
-                note = "Jobs with more cores or memory than any host has got the usual share"
-                sizes.append((None if job.count else job.cpu, None, (*notes, note)))
-            for cpu, memory_mib, said in sizes:
+            for cpu, memory_mib, said in self._cores_and_memory(job, asks[0]):
                 request = JobRequest(
                     _TASK,
                     zone=job.zone,
@@ -73,8 +69,21 @@ class Arrivals:
                 except PodyardError as refusal:
                     refusals.append(refusal.message)
                 else:
-                    return event, said
+                    return event, notes + said
         return refusals[0]
+
+    def _cores_and_memory(
+        self, job: TraceJob, ask: Ask
+    ) -> Iterator[tuple[float | None, int | None, tuple[str, ...]]]:
+        """None is the share of a host that goes with the devices."""
+        machines = self._fleet.machines.values()
+        is_gang = all(ask.count > machine.gpus for machine in machines if machine.gpu == ask.gpu)
+        if self._trace.sized_by_site and job.count and is_gang:
+            yield None, None, ()
+        yield job.cpu, job.memory_mib, ()
+        if self._trace.sized_by_site:
+            note = "Jobs that had more cores or memory than a host has were given the usual share"
+            yield None if job.count else job.cpu, None, (note,)
 
     def _readings(self, job: TraceJob) -> Iterator[tuple[tuple[Ask, ...], tuple[str, ...]]]:
         """What it may be taken to ask for, best first, each with what that assumes."""
@@ -85,6 +94,8 @@ class Arrivals:
                 raise Skip(error.message) from None
             return
         if not job.count:
+            if NONE not in self._fleet.prices:
+                raise Skip("It has no GPU, and this fleet does not sell cores alone.")
             yield (Ask(NONE, 0),), ()
             return
         types, notes = self._types(job)

@@ -138,7 +138,7 @@ def _tasks(id: str) -> list[str]:
 
 
 def _resources(row: dict[str, str]) -> tuple[int, tuple[str, ...], float | None, int | None]:
-    """The job's GPUs and their types, and its cores and memory on each node."""
+    """The job's GPUs and their types, and its cores and memory on all its nodes."""
     tres = _tres(row["ReqTRES"]) | _tres(row["AllocTRES"])
     nodes = _amount(tres.get("node") or row["NNodes"]) or 1
     cpus = _amount(tres.get("cpu") or row["NCPUS"] or row["AllocCPUS"] or row["ReqCPUS"])
@@ -155,7 +155,7 @@ def _resources(row: dict[str, str]) -> tuple[int, tuple[str, ...], float | None,
             if gres := _GRES.fullmatch(item):
                 gpus += int(gres[2] or 1) * (1 if row["AllocGRES"] else nodes)
                 models += filter(None, [gres[1]])
-    return int(gpus), tuple(models), cpus / nodes or None, math.ceil(total_mib / nodes) or None
+    return int(gpus), tuple(models), cpus or None, math.ceil(total_mib) or None
 
 
 def _tres(text: str) -> dict[str, str]:

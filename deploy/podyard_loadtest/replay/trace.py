@@ -33,7 +33,6 @@ class TraceJob(Struct, frozen=True):
     """Below 1, a share of a card."""
     models: tuple[str, ...] = ()
     cpu: float | None = None
-    """Cores on each host."""
     memory_mib: int | None = None
     zone: str | None = None
     within: Literal["sub-block", "block"] | None = None

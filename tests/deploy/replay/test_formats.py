@@ -66,7 +66,7 @@ def test_sacct(read):
     trace = read(SACCT)
     names = "id", "org", "duration", "limit_s", "count", "models", "cpu", "memory_mib"
     assert fields(trace, *names) == [
-        ("7", "vision", 86410, 172800, 4, ("a100",), 8, 32000),
+        ("7", "vision", 86410, 172800, 4, ("a100",), 16, 64000),
         *((f"8_{task}", "ops", 90, None, 1, ("p100",), 1, None) for task in (1, 3, 5)),
         ("9+0", "ops", 7, None, 0, (), 2, 2200),
     ]
@@ -82,7 +82,7 @@ def test_sacct_of_an_older_slurm_with_raw_times(read):
         "1|1772355600|1772355610|1772355710|30|2|8|3000Mc|gpu:v100:2|\n"
     )
     names = "duration", "limit_s", "count", "models", "memory_mib"
-    assert fields(trace, *names) == [(100, 1800, 4, ("v100",), 12000)]
+    assert fields(trace, *names) == [(100, 1800, 4, ("v100",), 24000)]
 
 
 def test_unsorted_rows_give_the_sorted_trace(read):
