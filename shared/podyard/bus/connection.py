@@ -1,6 +1,7 @@
 """A connection to the bus, and typed requests over it."""
 
 import base64
+import random
 import ssl
 import time
 from collections.abc import Awaitable, Callable
@@ -33,6 +34,15 @@ class _Refusal(msgspec.Struct):
     error: dict[str, Any]
 
 
+class _Nats(Nats):
+    async def _attempt_reconnect(self) -> None:
+        """nats-py first closes the old connection in good order, which takes half a minute if the
+        machine at its other end has died."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._attempt_reconnect()
+
+
 class Bus:
     """Fails at once if nothing is listening; once open, it reconnects for ever."""
 
@@ -41,7 +51,7 @@ class Bus:
         self.nodes = [node.strip() for node in url.split(",")]
         self.worker = worker
         """Whose narrow credentials it uses, if it does."""
-        self.nats = Nats()
+        self.nats = _Nats()
         self.reconnects = 0
 
     @classmethod
@@ -57,7 +67,8 @@ class Bus:
 
         try:
             await bus.nats.connect(
-                bus.nodes,
+                random.sample(bus.nodes, len(bus.nodes)),
+                dont_randomize=True,  # So the node that has just failed is the last to be tried.
                 name=name,
                 tls=tls.client_context(bus.nodes, credentials.ca),
                 inbox_prefix=inbox_of(bus.worker or tags.get("user")),

@@ -1,10 +1,14 @@
 """A client's side of TLS, which every address but loopback requires."""
 
 import ipaddress
+import logging
 import ssl
 from urllib.parse import urlsplit
 
 from podyard.errors import Code, PodyardError
+
+# nats-py starts TLS on an open stream, and asyncio then warns at each ordinary close.
+logging.getLogger("asyncio").addFilter(lambda line: "eof_received()" not in str(line.msg))
 
 
 def is_loopback(host: str) -> bool:
