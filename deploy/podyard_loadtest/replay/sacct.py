@@ -8,8 +8,7 @@ from podyard.errors import Code, PodyardError
 from podyard.units import MIB
 from podyard_loadtest.replay import trace as t
 from podyard_loadtest.replay.trace import Cell, Skip, Trace, TraceJob
-from podyard_loadtest.tables import Layout, Table, Unreadable
-from podyard_loadtest.tables.reading import fill
+from podyard_loadtest.tables import Layout, Table, Unreadable, fill
 
 COMMAND = (
     "TZ=UTC sacct --allusers --allocations --parsable2 --starttime 2026-01-01 "
@@ -26,7 +25,7 @@ LAYOUTS = [
         (id, "Submit"),
         (*_TEXTS, *_COUNTS, *_TIMES, *_FREE_TEXT),
         free_text=_FREE_TEXT,
-        unused=("*",),
+        open_ended=True,
     )
     for id in ("JobID", "JobIDRaw")
 ]
@@ -95,8 +94,7 @@ def read(trace: Trace, table: Table) -> None:
                 line=line,
             )
 
-    submits, dated = table.instants("Submit", dates=True)
-    trace.dated = dated
+    submits, trace.dated = table.instants("Submit", dates=True)
     trace.read(
         table,
         job,

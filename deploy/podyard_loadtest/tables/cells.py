@@ -109,6 +109,10 @@ def duration(text: str, *, slurm: bool = False) -> float | None:
     return sum(float(count.replace(",", ".")) * UNITS_S[unit] for count, unit in parts)
 
 
+def has_year_last(text: str) -> bool:
+    return bool(_YEAR_LAST.match(text))
+
+
 def order_shown(text: str) -> Order | None:
     """The order of day and month, if this date gives it away."""
     if not (match := _YEAR_LAST.match(text)):

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 from podyard import disk
@@ -39,13 +40,17 @@ class Layout:
     aliases: Mapping[str, str] = field(default_factory=dict)
     free_text: tuple[str, ...] = ()
     """Columns in which the writer leaves delimiters and line breaks unquoted."""
-    unused: tuple[str, ...] = ()
-    """Columns that belong here, however like a misspelling of another they look."""
+    open_ended: bool = False
+    """A program chooses among many columns, so one like a known column is no misspelling."""
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        names = {name: name for name in (*self.required, *self.optional)} | {**self.aliases}
+        return {key(spelling): name for spelling, name in names.items()}
 
     def name_of(self, heading: str) -> tuple[str, str | None]:
         """The layout's name for a column, and the unit that its heading gives."""
-        known = {key(name): name for name in (*self.required, *self.optional)}
-        known |= {key(alias): name for alias, name in self.aliases.items()}
+        known = self._by_key
         if match := _UNIT.fullmatch(heading):
             return known.get(key(match[1]), key(heading)), match[2].strip().lower()
         base, _, unit = heading.lower().replace(" ", "_").rpartition("_")
@@ -136,7 +141,7 @@ def _head(source: str, line: int, headings: list[str], delimiter: str, layout: L
     for heading, name in zip(headings, table.names, strict=True):
         if name in known and table.names.count(name) > 1:
             raise table.refuse(line, f"two columns are named {name}. Remove or rename one.")
-        if name in known or name in layout.unused or "*" in layout.unused:
+        if name in known or layout.open_ended:
             continue
         if near := get_close_matches(name, absent, n=1, cutoff=0.75):
             raise table.refuse(

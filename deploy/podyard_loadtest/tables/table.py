@@ -15,6 +15,7 @@ Column = list[float | Unreadable | None]
 
 _T = TypeVar("_T")
 _NOTHING = frozenset({"", "-", "n/a", "na", "nan", "null", "none", "unknown"})
+_IDS = ("id", "jobid", "jobidraw")
 _SERIAL_DAYS = (32874, 55153)
 """The years 1990 to 2050, as a spreadsheet counts days."""
 _SERIAL_1970 = 25569
@@ -73,9 +74,12 @@ class Table:
         """
         texts, mark = self._distinct(name), self._mark(name)
         order = _unanimous(map(cells.order_shown, texts))
+        if order is None and any(map(cells.has_year_last, texts)):
+            order = _unanimous(map(cells.order_shown, self._all_texts))
 
         def day(text: str) -> float | None:
-            return None if _is_digits(text) else cells.date(text, order)
+            is_number = ":" not in text and cells.number(text, ".") is not None  # As 20240131 is.
+            return None if is_number else cells.date(text, order)
 
         days = self._read(name, "a date", day)
         if (found := sum(isinstance(one, float) for one in days)) and 2 * found >= sum(
@@ -119,25 +123,23 @@ class Table:
         texts = self._distinct(name)
         if not (doubtful := [text for text in texts if cells.is_two_numbers(text)]):
             return "."
-        if mark := _unanimous(map(cells.mark_shown, texts)) or self._common_mark:
+        if mark := _unanimous(map(cells.mark_shown, texts)):
+            return mark
+        if mark := _unanimous(map(cells.mark_shown, self._all_texts)):
             return mark
         # Semicolons are what a spreadsheet writes where the point groups thousands.
         return "." if self.delimiter != ";" and all("." in text for text in doubtful) else None
 
     @cached_property
-    def _common_mark(self) -> Mark | None:
-        texts = {text for name in self.names if name != "id" for text in self._distinct(name)}
-        return _unanimous(map(cells.mark_shown, texts))
+    def _all_texts(self) -> set[str]:
+        """But for ids, which may look like numbers and are not: `1207.0` is a Slurm job's step."""
+        names = (name for name in self.names if name.lower() not in _IDS)
+        return {text for name in names for text in self._distinct(name)}
 
 
 def _plain(text: str) -> str:
     """With ordinary digits and spaces."""
     return text if text.isascii() else unicodedata.normalize("NFKC", text)
-
-
-def _is_digits(text: str) -> bool:
-    """A number, though `20240131` would pass for a date and `1.234.567` look like one."""
-    return cells.number(text, ".") is not None
 
 
 def _serial(text: str, mark: Mark | None) -> float | None:
