@@ -23,6 +23,9 @@ Split = tuple[tuple[str, ...], ...]
 
 _STAND_IN = SPECS["h100"]
 """Plans for a device of unknown speed are chosen as for this one, and their time is withheld."""
+_MOST_WASTE = 4
+"""Times the leanest plan's memory. Unchecked, a plan would copy a whole operand to thousands of
+devices to save a few microseconds."""
 
 
 @dataclass(frozen=True)
@@ -143,10 +146,11 @@ Work = Product | Convolution
 
 @lru_cache(maxsize=256)
 def best_plan(work: Work, topology: Topology) -> Plan:
-    """The fastest plan that fits the devices' memory."""
+    """The fastest plan that fits the devices' memory, and does not squander it."""
     require_fit(work, topology.ask, topology.memory_bytes)
     plans = work.plans(topology, topology.spec or _STAND_IN)
-    fitting = (plan for plan in plans if plan.device_bytes <= topology.memory_bytes)
+    most = min(topology.memory_bytes, _MOST_WASTE * _needed(work, topology.devices))
+    fitting = (plan for plan in plans if plan.device_bytes <= most)
     return min(fitting, key=lambda plan: plan.time.total_s)
 
 

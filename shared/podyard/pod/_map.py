@@ -22,7 +22,7 @@ def map(
     function: Callable[..., Any],
     /,
     *arrays: Sharded,
-    out: Sharding | list[Sharding] | None = None,
+    out: str | Sharding | list[Sharding] | None = None,
 ) -> Any:
     """Call `function` with each device's shards, and join what it returns into a sharded array.
 

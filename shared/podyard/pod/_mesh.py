@@ -10,18 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from podyard.errors import Code, PodyardError
-from podyard.hardware.catalogue import GPUS
 from podyard.hardware.model import Collective, collective_time
-from podyard.hardware.names import parse_gpu
+from podyard.hardware.names import FRACTION, parse_gpu
 from podyard.hardware.topology import Route, Topology, topology_of
 from podyard.kernels import Cancel
 from podyard.pod._array import Sharded
 from podyard.pod._devices import Allocator, Buffers, Devices, Report
 from podyard.pod._dtypes import is_numeric, numpy_dtype
 from podyard.pod._layout import Axes, Box, Grid, Layout, block, refuse
-from podyard.units import MIB
 
-_HOST_MEMORY = 2**40 * MIB
+_HOST_MEMORY = 2**60
 """A job without a device computes in its host's memory, which the sandbox limits instead."""
 
 
@@ -54,9 +52,15 @@ def _of_this_job() -> Topology:
         raise PodyardError(
             Code.BAD_REQUEST, 'This is not a job, so name the devices: mesh(..., gpu="v5p-16").'
         )
-    ask = parse_gpu(name, {*GPUS, name.partition(":")[0].removesuffix("-fraction")} - {"none"})
-    memory = os.environ.get("PODYARD_GPU_MEMORY") or (None if ask.count else _HOST_MEMORY)
-    hosts = os.environ.get("PODYARD_HOSTS", "").split()
+    memory: str | int | None = os.environ.get("PODYARD_GPU_MEMORY")
+    try:
+        ask = parse_gpu(name)
+    except PodyardError:
+        if not memory:
+            raise
+        ask = parse_gpu(name, [name.partition(":")[0].removesuffix(FRACTION)])  # The fleet's own.
+    memory = memory if ask.count else _HOST_MEMORY
+    hosts = os.environ.get("PODYARD_HOSTS", "").replace(",", " ").split()
     return topology_of(ask, hosts, int(memory) if memory else None)
 
 

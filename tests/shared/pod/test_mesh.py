@@ -28,8 +28,10 @@ def test_axes_are_laid_on_the_links_that_there_are(gpu, axes, laid):
 
 
 def test_in_a_job_the_hosts_decide_the_domains(monkeypatch):
-    pretend_job(monkeypatch, "gb300:16", "a4x/0/0 a4x/0/1 a4x/7/0 a4x/7/1")
+    pretend_job(monkeypatch, "gb300:16", "a4x/0/0,a4x/0/1,a4x/7/0,a4x/7/1")
     assert "all=16 (switch of 8 by network of 2)" in repr(pod.mesh(all=-1))
+    pretend_job(monkeypatch, "v5p-8x4x4", "pod/0/0", 95 * GIB)
+    assert "ring of 8 by ring of 4 by ring of 4), gpu=v5p-8x4x4" in repr(pod.mesh(all=-1))
     pretend_job(monkeypatch, "none", "cpu/0/0")
     assert pod.mesh(all=-1).size == 1
     pretend_job(monkeypatch, "")
