@@ -70,7 +70,7 @@ class Arrivals:
                     refusals.append(refusal.message)
                 else:
                     return event, notes + said
-        return refusals[0]
+        return refusals[0] if refusals else "No TPU slice has that many chips."
 
     def _cores_and_memory(
         self, job: TraceJob, ask: Ask
@@ -101,12 +101,15 @@ class Arrivals:
         types, notes = self._types(job)
         if job.count < 1:
             milli = math.ceil(round(job.count * WHOLE, 6))
-            yield tuple(Ask(gpu, milli=milli) for gpu in types), notes
+            if not (cards := [gpu for gpu in types if gpu not in GENERATIONS]):
+                raise Skip("A TPU chip cannot be shared.")
+            yield tuple(Ask(gpu, milli=milli) for gpu in cards), notes
             return
         count = int(job.count)
         for size in sorted({count, *(size for gpu in types for size in self._sizes(gpu, count))}):
             rounded = ("Counts were rounded up to whole hosts or slices",) * (size > count)
-            yield tuple(_ask(gpu, size) for gpu in types), notes + rounded
+            if asks := tuple(filter(None, (_ask(gpu, size) for gpu in types))):
+                yield asks, notes + rounded
 
     def _types(self, job: TraceJob) -> tuple[list[str], tuple[str, ...]]:
         have = list(self._fleet.gpus)
@@ -151,11 +154,11 @@ def wanted_milli(job: TraceJob, fleet: Fleet) -> int:
     return first.count * first.milli
 
 
-def _ask(gpu: str, count: int) -> Ask:
+def _ask(gpu: str, count: int) -> Ask | None:
     if gpu not in GENERATIONS:
         return Ask(gpu, count)
-    shapes = GENERATIONS[gpu].default_shapes
-    return Ask(gpu, count, shape=shapes.get(count, (count, 1)))
+    shape = GENERATIONS[gpu].default_shapes.get(count)
+    return Ask(gpu, count, shape=shape) if shape else None
 
 
 def _site_type(model: str, have: list[str]) -> str | None:
