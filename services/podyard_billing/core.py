@@ -44,6 +44,8 @@ class BillingState(CoreState):
     ledger: Ledger = field(default_factory=Ledger)
     buyers: dict[str, tuple[str, str | None, dict[str, str]]] = {}
     """The user, name and labels of each job that may yet be placed, for its statement lines."""
+    bookings: dict[str, ev.BookingMade] = {}
+    """Those that have not ended, for the statement line of a refund."""
     bills: dict[str, Bill] = {}
     owed: dict[str, None] = {}
     """The bills that await a hold or a charge, in order."""
@@ -70,6 +72,8 @@ class Billing(Core[BillingState]):
         elif isinstance(event, ev.CreditAdded):
             self.ledger.post(FUNDING, event.org, event.ticks)
             self._record(event.org, at, "top-up", event.key, event.ticks)
+        elif isinstance(event, ev.BookingEvent):
+            self._apply_to_booking(event, at)
         elif isinstance(event, ev.OrgAdded | ev.UserAdded | ev.UserRemoved):
             self.directory.apply(event)
 
@@ -99,6 +103,31 @@ class Billing(Core[BillingState]):
                     self._record_charge(bills[bill_id], event.ticks, at)
                 bills.pop(bill_id, None)
                 owed.pop(bill_id, None)
+
+    def _apply_to_booking(self, event: ev.BookingEvent, at: Instant) -> None:
+        """The scheduler books only what its picture of the credit covers, and that errs low."""
+        if isinstance(event, ev.BookingMade):
+            self.state.bookings[event.booking] = event
+            self.ledger.post(event.org, REVENUE, event.grant.hold_ticks)
+            self._record_booking(event, "booking", -event.grant.hold_ticks, at)
+        elif isinstance(event, ev.BookingStopped) and event.refund_ticks:
+            self.ledger.refund(event.org, event.refund_ticks)
+            made = self.state.bookings[event.booking]
+            self._record_booking(made, "refund", event.refund_ticks, at)
+        elif isinstance(event, ev.BookingEnded):
+            del self.state.bookings[event.booking]
+
+    def _record_booking(
+        self, made: ev.BookingMade, kind: LineKind, ticks: int, at: Instant
+    ) -> None:
+        grant = made.grant
+        what = str(grant.ask), grant.instance_type, grant.zone, grant.price, grant.tax
+        self._record(
+            *(made.org, at, kind, made.booking, ticks),
+            purchase=Purchase(*what, made.user, made.request.name),
+            started_at=made.start,
+            billed_s=grant.price.billed_s(grant.limit_s),
+        )
 
     def _record_charge(self, bill: Bill, ticks: int, at: Instant) -> None:
         if bill.billed_s:

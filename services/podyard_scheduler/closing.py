@@ -1,18 +1,45 @@
 """How an attempt ended. Reports, stops, refusals and lost workers race; this alone decides."""
 
+from collections.abc import Iterator
+
 from podyard.lifecycle import Attempt, JobRecord
-from podyard.messages.events import AttemptClosed
-from podyard.messages.facts import FREE, Outcome, State
+from podyard.messages.events import (
+    AttemptClosed,
+    AttemptRecalled,
+    Event,
+    JobWithdrawn,
+    StopRequested,
+)
+from podyard.messages.facts import FREE, LIVE, Outcome, State
 from podyard.roster import Roster
 
 MAX_RETRIES = 3
 """How often a job runs again after the yard has lost an attempt of it."""
 
 
-def close(job: JobRecord, roster: Roster) -> AttemptClosed | None:
+def stop(job: JobRecord, reason: str, state: State = State.STOPPED) -> Iterator[Event]:
+    """End a job that has not ended, wherever it is."""
+    if job.state == State.QUEUED:
+        yield JobWithdrawn(job.id, job.org, state, reason)
+    elif job.state in LIVE and not job.stop_reason:
+        yield StopRequested(job.id, job.org, reason)
+
+
+def recall(job: JobRecord, roster: Roster) -> AttemptRecalled | None:
+    """The order to give its hosts back, if the job runs on one that was drained by force."""
+    attempt = job.attempts[-1]
+    if roster.drained and not (attempt.closed or attempt.recall or job.stop_reason):
+        for host in attempt.grant.hosts:
+            if roster.drained.get(host):
+                reason = f"The operator drained {host}. It runs again, and this attempt is free."
+                return AttemptRecalled(*job.ref(attempt), reason)
+    return None
+
+
+def close(job: JobRecord, roster: Roster, eviction: str | None) -> AttemptClosed | None:
     """The word on the job's open attempt, or None while it goes on."""
     attempt = job.attempts[-1]
-    if attempt.closed or (ending := _ending(attempt, roster)) is None:
+    if attempt.closed or (ending := _ending(attempt, roster, eviction)) is None:
         return None
     outcome, reason = ending
     losses = sum(1 for a in job.attempts if a.closed and a.closed.outcome == Outcome.LOST)
@@ -36,7 +63,9 @@ def close(job: JobRecord, roster: Roster) -> AttemptClosed | None:
     )
 
 
-def _ending(attempt: Attempt, roster: Roster) -> tuple[Outcome, str | None] | None:
+def _ending(
+    attempt: Attempt, roster: Roster, eviction: str | None
+) -> tuple[Outcome, str | None] | None:
     if attempt.report:
         return attempt.report.outcome, attempt.report.reason
     if attempt.rejection:
@@ -46,4 +75,4 @@ def _ending(attempt: Attempt, roster: Roster) -> tuple[Outcome, str | None] | No
     for instance in attempt.grant.instances:
         if not roster.is_alive(instance.worker, instance.incarnation):
             return Outcome.LOST, f"The worker of {instance.host} was lost."
-    return None
+    return (Outcome.INTERRUPTED, eviction) if eviction else None

@@ -1,112 +1,169 @@
-"""Takes jobs, closes their attempts, and places what is queued."""
+"""Takes jobs and bookings, closes attempts, and places what is queued."""
 
 import heapq
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from msgspec import field
-
-from podyard.bus.core import Answer, Core, CoreState, Handler
+from podyard.bus.core import Answer, Core, Handler
 from podyard.errors import Code, PodyardError
-from podyard.lifecycle import JobRecord, Jobs
+from podyard.hardware.names import Ask
+from podyard.lifecycle import JobRecord
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
-from podyard.messages.facts import LIVE, File, Materials, State
+from podyard.messages.facts import File, Materials, State
 from podyard.messages.replies import Job, JobPage, Pools
 from podyard.messages.requests import JobId, JobRequest, ListJobs, Nothing
+from podyard.messages.scheduling import HostPage, MapHosts
 from podyard.messages.tasks import Kernel, Program
 from podyard.storage import Storage
 from podyard.units import Instant
 from podyard_scheduler import intake
-from podyard_scheduler.closing import close
+from podyard_scheduler.bookings import Bookings
+from podyard_scheduler.closing import close, recall, stop
 from podyard_scheduler.credit import Credit
+from podyard_scheduler.dispatch import Dispatcher
+from podyard_scheduler.groups import Groups
 from podyard_scheduler.history import SettledJobs, fingerprint
-from podyard_scheduler.hosts import Hosts
+from podyard_scheduler.host_map import host_map
+from podyard_scheduler.mix import Mix
 from podyard_scheduler.offers import Demand, Offers
+from podyard_scheduler.placement.host import NEVER, PRESENT
+from podyard_scheduler.placement.partition import Layout
+from podyard_scheduler.policies import POLICIES
 from podyard_scheduler.programs import read_materials
-from podyard_scheduler.queue import Queue, shortfall
+from podyard_scheduler.state import SchedulerState, group_name
 from podyard_scheduler.views import job_view, pool_views
+
+__all__ = ["Scheduler", "SchedulerState"]
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 _MAY_END_AN_ATTEMPT = {ev.AttemptEnded, ev.AttemptRejected, ev.CreditRefused}
 _CHANGES_THE_QUEUE = {ev.JobSubmitted, ev.JobPlaced, ev.JobWithdrawn, ev.AttemptClosed}
-_SHOWS_IN_THE_FEED = _CHANGES_THE_QUEUE | {ev.AttemptStarted}
-
-
-class SchedulerState(CoreState):
-    jobs: Jobs = field(default_factory=Jobs)
-    credit: dict[str, Credit] = {}
+_SHOWS_IN_THE_FEED = _CHANGES_THE_QUEUE | {ev.AttemptStarted, ev.JobPromised}
+_CHANGES_THE_PLAN = _SHOWS_IN_THE_FEED | {ev.StopRequested, ev.AttemptRecalled}
+_ABOUT_GROUPS = {ev.GroupDeclared, ev.GroupRemoved, ev.InstanceRequested, ev.InstanceDismissed}
 
 
 class Scheduler(Core[SchedulerState]):
     state_type = SchedulerState
 
     def __init__(
-        self, state: SchedulerState, history: sqlite3.Connection, *, entropy: Callable[[int], bytes]
+        self,
+        state: SchedulerState,
+        history: sqlite3.Connection,
+        *,
+        entropy: Callable[[int], bytes],
+        policy: str = "default",
+        keep_history: bool = True,
     ) -> None:
         super().__init__(state, history)
-        self._entropy = entropy
+        self._entropy, self._policy, self._keep_history = entropy, POLICIES[policy], keep_history
         self._roster, self._live = state.roster, state.jobs.live
         self._credit = state.credit = defaultdict(Credit, state.credit)
         self._settled, self._storage = SettledJobs(history), Storage(history)
-        self._queue = Queue()
-        self._by_key: dict[tuple[str, str | None], JobRecord] = {}
+        self._bookings = Bookings(state, history, self._dispatch, self._new_id)
+        self._groups = Groups(state)
+        self._by_key = {(job.org, job.submitted.request.key): job for job in self._live.values()}
+        self._queued = Counter(job.org for job in self._live.values() if job.state == State.QUEUED)
         self._news: dict[str, JobRecord] = {}
-        for job in self._live.values():
-            self._queue.update(job)
-            self._by_key[job.org, job.submitted.request.key] = job
-        self._forget_the_fleet()
+        self._booking_news: dict[str, object] = {}
+        self._market: tuple[Offers, Mix] | None = None
+        self._forget_the_plan()
 
     # Folding
 
     def apply(self, event: ev.Event, at: Instant) -> None:
         if self._roster.apply(event):
-            self._forget_the_fleet()
-        if isinstance(event, ev.JobEvent):
+            self._forget_the_plan()
+        if type(event) in _ABOUT_GROUPS:
+            self._follow_group(event)
+        elif isinstance(event, ev.JobEvent):
+            was_queued = event.job in self._live and self._live[event.job].state == State.QUEUED
             if job := self.state.jobs.apply(event, at):
-                self._follow(job, event)
-                if job.id not in self._live:
-                    self._storage.keep(job, at)
+                self._queued[job.org] += (job.state == State.QUEUED) - was_queued
+                self._count(job, event, at)
+                self._follow(job, event, at)
         elif isinstance(event, ev.CreditAdded):
             self._change_credit(event.org, event.ticks, 0)
+        elif isinstance(event, ev.BookingEvent):
+            self._follow_booking(event, at)
         else:
             self._storage.apply(event, at)
 
-    def _follow(self, job: JobRecord, event: ev.JobEvent) -> None:
-        """Keep all that derives from the jobs in step with an event that has changed one."""
+    def _count(self, job: JobRecord, event: ev.JobEvent, at: Instant) -> None:
+        """Fold what an event means for its org's credit, use and promises."""
+        heads, usage, request = self.state.heads, self.state.usage, job.submitted.request
+        prepaid = request.booking or request.group or job.submitted.holds
         match event:
-            case ev.JobSubmitted():
-                self._by_key[job.org, event.request.key] = job
             case ev.JobPlaced():
+                heads.pop(job.id, None)
                 self._credit[job.org].held_ticks += event.grant.hold_ticks
-                for instance in event.grant.instances if self._hosts else ():
-                    self.hosts.take(instance)
-            case ev.AttemptClosed():
-                self._to_close.pop(job.id, None)
-                for instance in job.attempts[-1].grant.instances if self._hosts else ():
-                    self.hosts.give_back(instance)
-            case ev.CreditRefused():
-                self._credit[job.org].refused = True
+                if not prepaid:
+                    usage.hold(job.org, event.grant.ask, +1, at)
+            case ev.AttemptClosed() if not prepaid:
+                usage.hold(job.org, job.attempts[-1].grant.ask, -1, at)
             case ev.JobCharged():
                 attempt = job.attempts[event.attempt - 1]
                 self._change_credit(job.org, -event.ticks, -attempt.grant.hold_ticks)
                 self._credit[job.org].refused |= attempt.refused
+            case ev.CreditRefused():
+                self._credit[job.org].refused = True
+            case ev.JobPromised(start=None) | ev.JobWithdrawn():
+                heads.pop(job.id, None)
+            case ev.JobPromised():
+                heads[job.id] = None
+                usage.promised_at[job.org, job.submitted.asks[0].gpu] = at
 
-        kind, settled = type(event), job.id not in self._live
-        if kind in _MAY_END_AN_ATTEMPT:
+    def _follow(self, job: JobRecord, event: ev.JobEvent, at: Instant) -> None:
+        """Keep all that derives from the jobs in step with an event that has changed one."""
+        kind, settled, request = type(event), job.id not in self._live, job.submitted.request
+        if kind is ev.JobSubmitted:
+            self._by_key[job.org, request.key] = job
+        elif kind in _MAY_END_AN_ATTEMPT:
             self._to_close[job.id] = job
-        if kind in _CHANGES_THE_QUEUE:
-            self._queue.update(job)
+        elif kind is ev.AttemptClosed:
+            self._to_close.pop(job.id, None)
+        if kind in _CHANGES_THE_PLAN:
             self._pass_due = True
+            if self._dispatcher:
+                self._dispatcher.follow(job, event)
+            if request.booking:
+                self._bookings.follow(job)
+            elif request.group or job.submitted.holds:
+                self._to_close |= {evicted.id: evicted for evicted in self._groups.follow(job)}
         if settled or kind in _SHOWS_IN_THE_FEED:
             self._news[job.id] = job
         if settled:
-            self._settled.add(job, self._view(job))
-            self._by_key.pop((job.org, job.submitted.request.key), None)
+            self._by_key.pop((job.org, request.key), None)
+            if self._keep_history:
+                self._settled.add(job, self._view(job))
+                self._storage.keep(job, at)
+
+    def _follow_booking(self, event: ev.BookingEvent, at: Instant) -> None:
+        booking = self._bookings.apply(event, at)
+        timeline = self._dispatcher.timeline if self._dispatcher else None
+        if isinstance(event, ev.BookingMade):
+            self._change_credit(event.org, -event.grant.hold_ticks, 0)
+            if timeline:
+                timeline.book(booking)
+        elif isinstance(event, ev.BookingStopped):
+            self._change_credit(event.org, event.refund_ticks, 0)
+        elif isinstance(event, ev.BookingMoved):
+            self._forget_the_plan()
+        elif timeline:
+            timeline.unbook(booking)
+        subject = f"out.{event.org}.bookings.{booking.id}"
+        self._booking_news[subject] = self._bookings.view(booking, at)
+
+    def _follow_group(self, event: ev.Event) -> None:
+        if self._groups.apply(event):
+            self._forget_the_plan()
+        elif isinstance(event, ev.GroupRemoved) and self._dispatcher:
+            self._dispatcher.timeline.dissolve(group_name(event.org, event.group))
 
     def _change_credit(self, org: str, balance_ticks: int, held_ticks: int) -> None:
         credit = self._credit[org]
@@ -114,42 +171,55 @@ class Scheduler(Core[SchedulerState]):
         credit.held_ticks += held_ticks
         credit.refused, self._pass_due = False, True
 
-    def _forget_the_fleet(self) -> None:
+    def _forget_the_plan(self) -> None:
         """What exists has changed: look at everything again."""
-        self._hosts: Hosts | None = None
-        self._offers: Offers | None = None
+        self._dispatcher: Dispatcher | None = None
         self._to_close = {job.id: job for job in self._live.values() if job.attempts}
-        self._pass_due = True
-
-    @property
-    def hosts(self) -> Hosts:
-        if self._hosts is None:
-            attempts = (job.attempts[-1] for job in self._live.values() if job.attempts)
-            grants = (attempt.grant for attempt in attempts if not attempt.closed)
-            self._hosts = Hosts(self._roster, (one for grant in grants for one in grant.instances))
-        return self._hosts
+        self._pass_due = self._bookings.may_move = True
+        self._bookings.due = PRESENT
 
     @property
     def offers(self) -> Offers:
-        if self._offers is None:
-            self._offers = Offers(self._roster.require_fleet())
-        return self._offers
+        return self._dispatch().offers
+
+    def _dispatch(self) -> Dispatcher:
+        if self._dispatcher is None:
+            fleet = self._roster.require_fleet()
+            if self._market is None or self._market[0].layout.fleet is not fleet:
+                layout = Layout(fleet)
+                self._market = Offers(layout), Mix(layout)
+            self._dispatcher = Dispatcher(self.state, *self._market, self._policy)
+        return self._dispatcher
 
     # Deciding
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         """Close what has ended, which frees its devices, and then place what fits."""
-        for job in list(self._to_close.values()):
-            if closed := close(job, self._roster):
-                yield closed
-            self._to_close.pop(job.id, None)
-        if self._pass_due and (fleet := self._roster.fleet):
-            yield from self._queue.serve(fleet, self.offers, self.hosts, self._credit)
+        while self._to_close:
+            for job in list(self._to_close.values()):
+                eviction = self._groups.eviction(job)
+                if event := close(job, self._roster, eviction) or recall(job, self._roster):
+                    yield event
+                self._to_close.pop(job.id, None)
+        if self._roster.fleet is None:
+            return
+        if self._groups.has_work:
+            yield from self._groups.decide(self.offers.layout)
+        if now >= self._bookings.due:
+            self._pass_due = True
+            yield from self._bookings.decide(now)
+        if self._pass_due:
+            yield from self._dispatch().serve(now)
             self._pass_due = False
+
+    def next_deadline(self) -> Instant | None:
+        return self._bookings.due if PRESENT < self._bookings.due < NEVER else None
 
     def announce(self) -> Iterable[tuple[str, object]]:
         news, self._news = self._news, {}
-        return ((f"out.{job.org}.jobs.{job.id}", self._view(job)) for job in news.values())
+        bookings, self._booking_news = self._booking_news, {}
+        jobs = ((f"out.{job.org}.jobs.{job.id}", self._view(job)) for job in news.values())
+        return chain(jobs, bookings.items())
 
     # Answering
 
@@ -160,28 +230,38 @@ class Scheduler(Core[SchedulerState]):
             api.GET: self.get,
             api.LIST: self.list_jobs,
             api.POOLS: self.pools,
+            api.HOSTS: self.hosts,
+            api.ALL_HOSTS: self.hosts,
+            api.BOOK: self._bookings.book,
+            api.STOP_BOOKING: self._bookings.stop,
+            api.GET_BOOKING: self._bookings.get,
+            api.BOOKINGS: self._bookings.newest,
+            api.ALL_BOOKINGS: self._bookings.newest,
         }
 
     def submit(self, caller: Caller, request: JobRequest, now: Instant) -> Answer[Job]:
         if request.key and (earlier := self._repeat_of(caller.org, request.key, request)):
             return earlier
         fleet, org = self._roster.require_fleet(), caller.org
-        asks, operands = intake.read_asks(request, self._roster), None
+        asks, operands = self._asks(caller, request, now), None
         inputs: dict[str, File] = {}
         if isinstance(request.task, Kernel):
             self._storage.check_room(org, fleet.limits)
             inputs, operands = intake.read_operands(request.task, org, self._storage, self._roster)
         materials = self._materials(caller, request, now)
         event = ev.JobSubmitted(
-            self._new_id(), org, caller.user, request, asks, inputs, operands, materials
+            self._new_id("job-"), org, caller.user, request, asks, inputs, operands, materials
         )
 
-        tiers = self.offers.find(Demand.of(event))
+        choices = self.offers.find(Demand.of(event, self.state.enclave(event)))
+        if request.booking:
+            booked = self.state.bookings[request.booking].grant.instances[0]
+            intake.check_booked_size(choices, request.booking, booked)
         if operands:
             intake.check_real_size(operands, self._roster)
-        if short := shortfall(tiers, self._credit[org], request.limit_s, fleet):
+        if short := self._credit[org].shortfall(choices.prices, request.limit_s, fleet.currency):
             raise PodyardError(Code.INSUFFICIENT_CREDIT, short)
-        if self._queue.lengths[org] >= fleet.limits.queued_jobs:
+        if self._queued[org] >= fleet.limits.queued_jobs:
             raise PodyardError(
                 Code.QUEUE_FULL,
                 f"{org} has {fleet.limits.queued_jobs:,} jobs queued, the most that this yard "
@@ -189,6 +269,18 @@ class Scheduler(Core[SchedulerState]):
             )
         yield event
         return self._view(self._live[event.job])
+
+    def _asks(self, caller: Caller, request: JobRequest, now: Instant) -> tuple[Ask, ...]:
+        fleet, booking, group = self._roster.require_fleet(), request.booking, request.group
+        if booking is not None and group is not None:
+            raise PodyardError(Code.BAD_REQUEST, "A job runs in a booking or a group, not both.")
+        if booking is not None:
+            all_of = self._bookings.require_open(caller, booking, now).ask
+            return intake.read_gpus_within(request, booking, all_of, fleet)
+        if group is not None:
+            all_of = self._groups.capacity(caller.org, group)
+            return intake.read_gpus_within(request, f"The group {group}", all_of, fleet)
+        return intake.read_gpus(request.gpu, fleet)
 
     def _materials(self, caller: Caller, request: JobRequest, now: Instant) -> Materials | None:
         def find_job(job_id: str) -> JobRecord | None:
@@ -199,29 +291,29 @@ class Scheduler(Core[SchedulerState]):
         return None
 
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Job]:
-        job = self._live.get(request.id)
-        if job and job.org == caller.org and job.state in LIVE and not job.stop_reason:
-            reason = f"Stopped by {caller.user}."
-            if job.state == State.QUEUED:
-                yield ev.JobWithdrawn(job.id, job.org, State.STOPPED, reason)
-            else:
-                yield ev.StopRequested(job.id, job.org, reason)
+        if (job := self._live.get(request.id)) and job.org == caller.org:
+            if job.submitted.holds and caller.role != "admin":
+                raise PodyardError(
+                    Code.FORBIDDEN, f"{job.id} is a group's instance. Only an admin may stop it."
+                )
+            yield from stop(job, f"Stopped by {caller.user}.")
         return self.get(caller, request, now)
 
     def get(self, caller: Caller, request: JobId, now: Instant) -> Job:
         live = self._live.get(request.id)
-        view = self._view(live) if live else self._settled.find(request.id)
+        view = self._view(live, now) if live else self._settled.find(request.id)
         if view is None or view.org != caller.org:
             raise api.no_such_job(caller, request.id)
         return view
 
     def list_jobs(self, caller: Caller, wanted: ListJobs, now: Instant) -> JobPage:
         live = (
-            (job.number, self._view(job))
+            (job.number, self._view(job, now))
             for job in reversed(self._live.values())
             if job.org == caller.org
             and (wanted.before is None or job.number < wanted.before)
             and wanted.state in (None, job.state)
+            and wanted.booking in (None, job.submitted.request.booking)
             and wanted.labels.items() <= job.submitted.request.labels.items()
         )
         merged = heapq.merge(live, self._settled.newest(caller.org, wanted), key=lambda n: -n[0])
@@ -230,7 +322,10 @@ class Scheduler(Core[SchedulerState]):
         return JobPage([view for _, view in page], page[-1][0] if more else None)
 
     def pools(self, caller: Caller, request: Nothing, now: Instant) -> Pools:
-        return Pools(pool_views(self._roster.require_fleet(), self.hosts, caller.org))
+        return Pools(pool_views(self._dispatch().timeline, caller.org, now))
+
+    def hosts(self, caller: Caller, request: MapHosts, now: Instant) -> HostPage:
+        return host_map(self.state, self.offers.layout, caller, request)
 
     def _repeat_of(self, org: str, key: str, request: JobRequest) -> Job | None:
         if live := self._by_key.get((org, key)):
@@ -246,12 +341,17 @@ class Scheduler(Core[SchedulerState]):
             )
         return job
 
-    def _new_id(self) -> str:
+    def _new_id(self, prefix: str) -> str:
         while True:
-            job_id = "job-" + "".join([_ID_LETTERS[byte & 31] for byte in self._entropy(10)])
-            if job_id not in self._live and self._settled.find(job_id) is None:
-                return job_id
+            new = prefix + "".join([_ID_LETTERS[byte & 31] for byte in self._entropy(10)])
+            if new not in self._live and self._settled.find(new) is None:
+                return new
 
-    def _view(self, job: JobRecord) -> Job:
-        waiting = self._queue.reason(job) if job.state == State.QUEUED else None
-        return job_view(job, self._roster.require_fleet().currency, waiting)
+    def _view(self, job: JobRecord, now: Instant | None = None) -> Job:
+        """Without `now`, a job that holds no promise has no expected start, which is cheaper."""
+        currency = self._roster.require_fleet().currency
+        if job.state != State.QUEUED:
+            return job_view(job, currency)
+        plan = self._dispatch()
+        expected = plan.promised_start(job) if now is None else plan.expected_start(job, now)
+        return job_view(job, currency, plan.reason(job), expected)

@@ -26,7 +26,11 @@ class Credit(Struct):
     def can_hold(self, ticks: int) -> bool:
         return not self.refused and ticks <= self.balance_ticks - self.held_ticks
 
-    def shortfall(self, price: Price, asked_s: int | None, currency: str) -> str:
+    def shortfall(self, prices: list[Price], asked_s: int | None, currency: str) -> str | None:
+        """Why the balance covers none of the prices, or None if it covers one."""
+        if any(self.limit_s(price, asked_s) for price in prices):
+            return None
+        price = min(prices, key=lambda price: price.ticks_for(asked_s or 0))
         needed_s = asked_s or price.quantum_s
         cost = price.ticks_for(needed_s)
         remedy = "Lower the limit, or ask" if asked_s else "Ask"

@@ -1,4 +1,4 @@
-"""What the scheduler keeps out of memory: settled jobs."""
+"""What the scheduler keeps out of memory: settled jobs, and bookings that have ended."""
 
 import hashlib
 import sqlite3
@@ -9,13 +9,15 @@ import msgspec
 from podyard.lifecycle import JobRecord
 from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest, ListJobs
+from podyard.messages.scheduling import Booking, BookingRequest, ListBookings
 
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_job = msgspec.json.Decoder(Job).decode
+_decode_booking = msgspec.json.Decoder(Booking).decode
 
 
-def fingerprint(request: JobRequest) -> bytes:
+def fingerprint(request: JobRequest | BookingRequest) -> bytes:
     """Equal for equal requests, however their JSON was laid out."""
     return hashlib.blake2b(_encode_sorted(request), digest_size=16).digest()
 
@@ -25,16 +27,25 @@ class SettledJobs:
         self._db = db
         db.execute(
             "CREATE TABLE IF NOT EXISTS jobs"
-            " (number INTEGER PRIMARY KEY, id UNIQUE, org, state, key, fingerprint, view)"
+            " (number INTEGER PRIMARY KEY, id UNIQUE, org, state, key, fingerprint, booking, view)"
         )
         db.execute("CREATE INDEX IF NOT EXISTS by_org ON jobs (org)")
         db.execute("CREATE INDEX IF NOT EXISTS by_key ON jobs (org, key) WHERE key IS NOT NULL")
+        db.execute("CREATE INDEX IF NOT EXISTS by_booking ON jobs (booking) WHERE booking NOT NULL")
 
     def add(self, job: JobRecord, view: Job) -> None:
         request = job.submitted.request
         keyed = (request.key, fingerprint(request)) if request.key else (None, None)
-        row = job.number, job.id, job.org, job.state, *keyed, _encode(view).decode()
-        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        row = (
+            job.number,
+            job.id,
+            job.org,
+            job.state,
+            *keyed,
+            request.booking,
+            _encode(view).decode(),
+        )
+        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def find(self, job_id: str) -> Job | None:
         row = self._db.execute("SELECT view FROM jobs WHERE id = ?", (job_id,)).fetchone()
@@ -53,9 +64,46 @@ class SettledJobs:
         if wanted.state:
             query += " AND state = ?"
             values.append(wanted.state)
+        if wanted.booking:
+            query += " AND booking = ?"
+            values.append(wanted.booking)
         for label in wanted.labels.items():
             query += " AND ? IN (SELECT value FROM json_each(view, '$.labels') l WHERE l.key = ?)"
             values += reversed(label)
         query += " ORDER BY number DESC LIMIT ?"
         for number, view in self._db.execute(query, [*values, wanted.limit + 1]).fetchall():
             yield number, _decode_job(view)
+
+
+class EndedBookings:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS bookings"
+            " (number INTEGER PRIMARY KEY, id UNIQUE, org, key, fingerprint, view)"
+        )
+        db.execute("CREATE INDEX IF NOT EXISTS bookings_by_key ON bookings (org, key)")
+
+    def add(self, number: int, request: BookingRequest, view: Booking) -> None:
+        row = number, view.id, view.org, request.key, fingerprint(request), _encode(view)
+        self._db.execute("INSERT INTO bookings VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def find(self, booking_id: str) -> Booking | None:
+        row = self._db.execute("SELECT view FROM bookings WHERE id = ?", (booking_id,)).fetchone()
+        return _decode_booking(row[0]) if row else None
+
+    def find_by_key(self, org: str, key: str) -> tuple[Booking, bytes] | None:
+        """The booking, and its request's fingerprint."""
+        query = "SELECT view, fingerprint FROM bookings WHERE org = ? AND key = ?"
+        row = self._db.execute(query, (org, key)).fetchone()
+        return (_decode_booking(row[0]), row[1]) if row else None
+
+    def newest(self, org: str, wanted: ListBookings) -> Iterator[tuple[int, Booking]]:
+        """One more than a page of numbers and bookings. With no org, they are everyone's."""
+        query = (
+            "SELECT number, view FROM bookings WHERE ? IN ('', org) AND number < ?"
+            " ORDER BY number DESC LIMIT ?"
+        )
+        values = org, 2**62 if wanted.before is None else wanted.before, wanted.limit + 1
+        for number, view in self._db.execute(query, values).fetchall():
+            yield number, _decode_booking(view)

@@ -5,28 +5,60 @@ import math
 from podyard import shapes
 from podyard.errors import Code, PodyardError
 from podyard.hardware.catalogue import GPUS
-from podyard.hardware.names import Ask, parse_gpus
-from podyard.messages.facts import File, Operands
+from podyard.hardware.fleet import Fleet
+from podyard.hardware.names import ANY, NONE, Ask, parse_gpus
+from podyard.hardware.tpu import GENERATIONS
+from podyard.messages.facts import File, Instance, Operands
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import Array, Conv2d, Kernel
 from podyard.roster import Roster
 from podyard.shapes import Shape
 from podyard.storage import Storage
 from podyard.units import MIB, format_size
+from podyard_scheduler.offers import Choices
 
 _FLOAT = 4
 _NPY_HEADER = 128
 
 
-def read_asks(request: JobRequest, roster: Roster) -> tuple[Ask, ...]:
-    for kind, name in (("booking", request.booking), ("group", request.group)):
-        if name is not None:
-            raise PodyardError(Code.NOT_FOUND, f"There is no {kind} {name!r}.")
-    if request.gpu is None:
+def read_gpus(names: str | tuple[str, ...] | None, fleet: Fleet) -> tuple[Ask, ...]:
+    if names is None:
         raise PodyardError(
             Code.BAD_REQUEST, "The field 'gpu' is missing. Name one, such as 'l4', or 'none'."
         )
-    return parse_gpus(request.gpu, GPUS.keys() | roster.require_fleet().gpus.keys())
+    return parse_gpus(names, GPUS.keys() | fleet.gpus.keys())
+
+
+def read_gpus_within(request: JobRequest, name: str, all_of: Ask, fleet: Fleet) -> tuple[Ask, ...]:
+    """What a job asks of a booking or a group: by default, all that it has."""
+    if request.gpu is None:
+        generation = GENERATIONS.get(all_of.gpu)
+        if generation and not all_of.shape:
+            return read_gpus(generation.name(all_of.count), fleet)
+        return (all_of,)
+    asks = read_gpus(request.gpu, fleet)
+    within = tuple(
+        ask
+        for ask in asks
+        if ask.gpu in (all_of.gpu, ANY, NONE)
+        and ask.count * ask.milli <= all_of.count * all_of.milli
+    )
+    if not within:
+        raise PodyardError(Code.NEVER_FITS, f"{name} has {all_of}, which cannot give {asks[-1]}.")
+    return within
+
+
+def check_booked_size(choices: Choices, name: str, booked: Instance) -> None:
+    """A booking has cores and memory in proportion to its devices."""
+    if not any(
+        offer.need.cpu_milli <= booked.cpu_milli and offer.need.memory_mib <= booked.memory_mib
+        for offer in choices.offers
+    ):
+        raise PodyardError(
+            Code.NEVER_FITS,
+            f"{name} has {booked.cpu_milli / 1000:g} cores and "
+            f"{format_size(booked.memory_mib * MIB)} on each host. Ask for no more than that.",
+        )
 
 
 def read_operands(

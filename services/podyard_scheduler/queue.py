@@ -1,147 +1,140 @@
-"""First come, first served.
+"""The jobs that wait, arranged so that a pass looks at a few of them however many there are.
 
-Jobs of one org that could run in the same places stand in one lane, so a pass looks only at the
-head of each lane. Heads are taken oldest first. One that has to wait for devices claims its blocks
-for the rest of the pass, so that no later job takes what it is waiting for.
+Jobs with the same choices stand in one *line*, and there those of one org and priority in one
+*lane*. A job in a lane differs from the others only in its age and its limit. A *head* has left its
+lane, and holds a promise.
 """
 
-import heapq
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
-from podyard.errors import PodyardError, either
-from podyard.hardware.fleet import Fleet
-from podyard.lifecycle import JobRecord
-from podyard.messages.events import JobPlaced, JobWithdrawn
-from podyard.messages.facts import Grant, Instance, State
-from podyard.money import format_ticks
-from podyard_scheduler.credit import DEFAULT_LIMIT_S, Credit
-from podyard_scheduler.hosts import Fit, Hosts
-from podyard_scheduler.offers import Demand, Offer, Offers, Tiers
+from podyard.units import Instant
+from podyard_scheduler.offers import Choices
+from podyard_scheduler.placement.stock import Obstacle
 
 
-@dataclass(eq=False)
-class _Lane:
-    demand: Demand
-    jobs: list[tuple[int, JobRecord]] = field(default_factory=list)
-    """A heap by age. A job that has left the queue is dropped when it comes to the top."""
-    reason: str | None = None
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """What the planner knows of a queued job."""
 
-    def head(self) -> JobRecord | None:
-        while self.jobs and self.jobs[0][1].state != State.QUEUED:
-            heapq.heappop(self.jobs)
-        return self.jobs[0][1] if self.jobs else None
+    id: str
+    org: str
+    number: int
+    since: Instant
+    choices: Choices
+    gpu: str
+    """Its first choice, as it was asked for."""
+    priority: int
+    asked_s: int | None
+    length_s: int
+    """The longest limit that it could get."""
+    endless: bool = False
+    """A group's instance, which is planned as if it never ended."""
+
+
+@dataclass(eq=False, slots=True)
+class Lane:
+    line: "Line"
+    org: str
+    priority: int
+    by_age: list[tuple[int, Ticket]] = field(default_factory=list)
+    by_length: list[tuple[int, int, Ticket]] = field(default_factory=list)
+    obstacle: Obstacle | None = None
+
+    @property
+    def oldest(self) -> Ticket:
+        return self.by_age[0][-1]
+
+    @property
+    def shortest(self) -> Ticket:
+        return self.by_length[0][-1]
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    choices: Choices
+    lanes: dict[tuple[str, int], Lane] = field(default_factory=dict)
+    obstacle: Obstacle | None = None
+    """What stopped all its lanes at once, in the last pass."""
+
+
+@dataclass(eq=False, slots=True)
+class Head:
+    ticket: Ticket
+    obstacle: Obstacle | None = None
+    place: str | None = None
+    start: Instant | None = None
+    """The stock that keeps room for it, and from when."""
+    basis: object = None
+    """What that was worked out from."""
 
 
 class Queue:
     def __init__(self) -> None:
-        self.lengths: Counter[str] = Counter()
-        """For each org."""
-        self._lanes: dict[Demand, _Lane] = {}
-        self._lane_of: dict[str, _Lane] = {}
+        self.lines: dict[Choices, Line] = {}
+        self.heads: dict[str, Head] = {}
+        """In the order of their promises."""
+        self.arrival: dict[str, int] = {}
+        """For each org with jobs in lanes, the number of the first of them to come."""
+        self._priorities: dict[str, Counter[int]] = {}
 
-    def update(self, job: JobRecord) -> None:
-        """Note that a job has joined the queue, or left it."""
-        if job.state == State.QUEUED and job.id not in self._lane_of:
-            demand = Demand.of(job.submitted)
-            lane = self._lane_of[job.id] = self._lanes.setdefault(demand, _Lane(demand))
-            heapq.heappush(lane.jobs, (job.number, job))
-            self.lengths[job.org] += 1
-        elif job.state != State.QUEUED and job.id in self._lane_of:
-            lane = self._lane_of.pop(job.id)
-            self.lengths[job.org] -= 1
-            if lane.head() is None:
-                del self._lanes[lane.demand]
+    def copy(self, lanes: Iterable[Lane], heads: Iterable[Head]) -> "Queue":
+        """A queue of some of this one's lanes and heads."""
+        copy = Queue()
+        copy.heads = {head.ticket.id: Head(head.ticket) for head in heads}
+        copy.arrival = self.arrival.copy()
+        for lane in lanes:
+            line = copy.lines.setdefault(lane.line.choices, Line(lane.line.choices))
+            lists = {"by_age": lane.by_age.copy(), "by_length": lane.by_length.copy()}
+            line.lanes[lane.org, lane.priority] = replace(lane, line=line, **lists)  # type: ignore[arg-type]
+            copy._priorities.setdefault(lane.org, Counter())[lane.priority] += 1
+        return copy
 
-    def reason(self, job: JobRecord) -> str | None:
-        """Why a queued job waits, as the last pass found."""
-        lane = self._lane_of[job.id]
-        if lane.reason and lane.head() is not job:
-            return f"Behind an earlier job. {lane.reason}"
-        return lane.reason
+    def add(self, ticket: Ticket) -> None:
+        if (line := self.lines.get(ticket.choices)) is None:
+            line = self.lines[ticket.choices] = Line(ticket.choices)
+        if (lane := line.lanes.get((ticket.org, ticket.priority))) is None:
+            lane = line.lanes[ticket.org, ticket.priority] = Lane(line, ticket.org, ticket.priority)
+            if ticket.org not in self._priorities:
+                self._priorities[ticket.org], self.arrival[ticket.org] = Counter(), ticket.number
+            self._priorities[ticket.org][ticket.priority] += 1
+        insort(lane.by_age, (ticket.number, ticket))
+        insort(lane.by_length, (ticket.length_s, ticket.number, ticket))
 
-    def serve(
-        self, fleet: Fleet, offers: Offers, hosts: Hosts, credit: Mapping[str, Credit]
-    ) -> Iterator[JobPlaced | JobWithdrawn]:
-        claimed: set[str] = set()
-        heads = [(lane.jobs[0][0], lane) for lane in self._lanes.values()]
-        heapq.heapify(heads)
-        while heads:
-            _, lane = heapq.heappop(heads)
-            job = lane.jobs[0][1]
-            try:
-                tiers = offers.find(lane.demand)
-                outcome = _try(job, tiers, fleet, hosts, credit[job.org], claimed)
-            except PodyardError as refusal:  # The fleet has changed since it was taken.
-                outcome = JobWithdrawn(job.id, job.org, State.FAILED, refusal.message)
-            if isinstance(outcome, str):
-                lane.reason = outcome
-                continue
-            yield outcome
-            if following := lane.head():
-                heapq.heappush(heads, (following.number, lane))
+    def remove(self, ticket: Ticket) -> None:
+        if self.heads.pop(ticket.id, None):
+            return
+        lane = self.lane_of(ticket)
+        del lane.by_age[bisect_left(lane.by_age, (ticket.number,))]
+        del lane.by_length[bisect_left(lane.by_length, (ticket.length_s, ticket.number))]
+        if lane.by_age:
+            return
+        del lane.line.lanes[ticket.org, ticket.priority]
+        if not lane.line.lanes:
+            del self.lines[ticket.choices]
+        priorities = self._priorities[ticket.org]
+        priorities[ticket.priority] -= 1
+        if not priorities[ticket.priority]:
+            del priorities[ticket.priority]
+        if not priorities:
+            del self._priorities[ticket.org], self.arrival[ticket.org]
 
+    def promote(self, ticket: Ticket) -> None:
+        obstacle = self.lane_of(ticket).obstacle
+        self.remove(ticket)
+        self.heads[ticket.id] = Head(ticket, obstacle)
 
-def _try(
-    job: JobRecord, tiers: Tiers, fleet: Fleet, hosts: Hosts, credit: Credit, claimed: set[str]
-) -> JobPlaced | JobWithdrawn | str:
-    """Place a job, end it, or say why it waits."""
-    asked_s = job.submitted.request.limit_s
-    busy: list[Offer] = []
-    unheld_ticks = []
-    for tier in tiers:
-        fits: list[tuple[Fit, Offer, int]] = []
-        for offer in tier:
-            if (limit_s := credit.limit_s(offer.price, asked_s)) is None:
-                continue
-            if not credit.can_hold(ticks := offer.price.ticks_for(limit_s)):
-                unheld_ticks.append(ticks)
-            elif offer.block.name not in claimed and (fit := hosts.best_fit(offer)):
-                fits.append((fit, offer, limit_s))
-            else:
-                busy.append(offer)
-        if fits:
-            return _placed(job, fleet, *min(fits, key=lambda each: each[0].left_over))
+    def lane_of(self, ticket: Ticket) -> Lane:
+        return self.lines[ticket.choices].lanes[ticket.org, ticket.priority]
 
-    if busy:
-        claimed.update(offer.block.name for offer in busy)
-        wanted = either(dict.fromkeys(offer.ask for offer in busy))
-        if not any(True for offer in busy for _ in hosts.in_block(offer.block.name)):
-            return f"Waiting for {wanted}: all such hosts are quarantined or have no worker."
-        return f"Waiting for {wanted} to be free."
-    if unheld_ticks:
-        needed = format_ticks(min(unheld_ticks))
-        return (
-            f"Waiting for credit: its limit needs {fleet.currency} {needed},"
-            " which is held for other jobs until they end."
-        )
-    return JobWithdrawn(
-        job.id, job.org, State.OUT_OF_CREDIT, shortfall(tiers, credit, asked_s, fleet) or ""
-    )
-
-
-def shortfall(tiers: Tiers, credit: Credit, asked_s: int | None, fleet: Fleet) -> str | None:
-    """Why the balance covers none of the offers, or None if it covers one."""
-    if any(credit.limit_s(offer.price, asked_s) for tier in tiers for offer in tier):
-        return None
-    prices = (offer.price for tier in tiers for offer in tier)
-    cheapest = min(prices, key=lambda price: price.ticks_for(asked_s or 0))
-    return credit.shortfall(cheapest, asked_s, fleet.currency)
-
-
-def _placed(job: JobRecord, fleet: Fleet, fit: Fit, offer: Offer, limit_s: int) -> JobPlaced:
-    host, size = fit.host, (offer.cpu_milli, offer.memory_mib, offer.ask.milli)
-    grant = Grant(
-        ask=offer.ask,
-        device=offer.device,
-        instance_type=offer.block.machine,
-        zone=offer.block.zone,
-        instances=(Instance(host.name, host.worker, host.incarnation, fit.devices, *size),),
-        price=offer.price,
-        currency=fleet.currency,
-        tax=fleet.tax,
-        limit_s=limit_s,
-        cut_short=job.submitted.request.limit_s is None and limit_s < DEFAULT_LIMIT_S,
-    )
-    return JobPlaced(job.id, job.org, len(job.attempts) + 1, grant)
+    def lanes_above(self, ticket: Ticket) -> Iterator[Lane]:
+        """The lanes of its own org that have a higher priority and want what it wants."""
+        if max(self._priorities.get(ticket.org, ()), default=ticket.priority) <= ticket.priority:
+            return
+        for line in self.lines.values():
+            if not line.choices.places.isdisjoint(ticket.choices.places):
+                for lane in line.lanes.values():
+                    if lane.org == ticket.org and lane.priority > ticket.priority:
+                        yield lane

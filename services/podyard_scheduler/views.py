@@ -1,18 +1,24 @@
-"""Jobs and pools as tenants see them."""
+"""Jobs, bookings and pools as tenants see them."""
 
 from podyard.hardware.catalogue import EIGHTH, WHOLE
-from podyard.hardware.fleet import Fleet
-from podyard.hardware.names import FRACTION, NONE
+from podyard.hardware.names import FRACTION, NONE, Ask
+from podyard.hardware.tpu import GENERATIONS
 from podyard.lifecycle import JobRecord
-from podyard.messages.facts import LIVE, State
+from podyard.messages.facts import LIVE, SlicePlace, State
 from podyard.messages.replies import Job, Pool, Slice
+from podyard.messages.scheduling import Booking, BookingState
 from podyard.money import format_ticks
+from podyard.roster import Roster
 from podyard.shapes import spell
-from podyard.units import to_datetime
-from podyard_scheduler.hosts import Hosts
+from podyard.units import Instant, to_datetime
+from podyard_scheduler.placement.host import PRESENT
+from podyard_scheduler.state import BookingRecord
+from podyard_scheduler.timeline import Timeline
 
 
-def job_view(job: JobRecord, currency: str, waiting: str | None = None) -> Job:
+def job_view(
+    job: JobRecord, currency: str, waiting: str | None = None, expected: Instant | None = None
+) -> Job:
     submitted, request = job.submitted, job.submitted.request
     attempt = job.attempts[-1] if job.attempts and job.state != State.QUEUED else None
     grant, report = (attempt.grant, attempt.report) if attempt else (None, None)
@@ -35,12 +41,16 @@ def job_view(job: JobRecord, currency: str, waiting: str | None = None) -> Job:
         gpu=ask.pool,
         count=ask.count,
         share=None if ask.milli == WHOLE else ask.milli / WHOLE,
-        slice=Slice(spell(ask.shape)) if ask.shape else None,
+        slice=slice_view(ask, grant.slice if grant else None),
         instance_type=grant.instance_type if grant else None,
         zone=grant.zone if grant else request.zone,
         hosts=grant.hosts if grant else [],
+        span=grant.span if grant else None,
+        booking=request.booking,
+        group=submitted.holds.group if submitted.holds else request.group,
+        priority=request.priority,
         submitted_at=to_datetime(job.submitted_at),
-        expected_start=None,
+        expected_start=None if expected is None else to_datetime(expected),
         started_at=None if started_at is None else to_datetime(started_at),
         ended_at=None if job.ended_at is None else to_datetime(job.ended_at),
         attempts=len(job.attempts),
@@ -58,28 +68,74 @@ def job_view(job: JobRecord, currency: str, waiting: str | None = None) -> Job:
     )
 
 
-def pool_views(fleet: Fleet, hosts: Hosts, org: str) -> list[Pool]:
+def slice_view(ask: Ask, place: SlicePlace | None) -> Slice | None:
+    if place:
+        return Slice(spell(place.shape), place.wraps, place.origin, place.extent, place.cubes)
+    return Slice(spell(ask.shape), GENERATIONS[ask.gpu].wraps(ask.shape)) if ask.shape else None
+
+
+def booking_view(booking: BookingRecord, roster: Roster, now: Instant) -> Booking:
+    made, grant, stopped = booking.made, booking.grant, booking.stopped
+    state: BookingState = "booked" if now < booking.start else "active"
+    reason = None
+    if stopped or now >= booking.end:
+        state, reason = ("stopped", stopped.reason) if stopped else ("ended", None)
+    elif withheld := [h for h in grant.hosts if h in roster.drained or h in roster.quarantined]:
+        reason = f"{withheld[0]} is out of service, and takes no jobs until it is back."
+    ticks = grant.hold_ticks - (stopped.refund_ticks if stopped else 0)
+    return Booking(
+        id=booking.id,
+        org=made.org,
+        user=made.user,
+        name=made.request.name,
+        state=state,
+        reason=reason,
+        gpu=grant.ask.pool,
+        count=grant.ask.count,
+        share=None if grant.ask.milli == WHOLE else grant.ask.milli / WHOLE,
+        slice=slice_view(grant.ask, grant.slice),
+        span=grant.span,
+        instance_type=grant.instance_type,
+        zone=grant.zone,
+        hosts=grant.hosts,
+        start=to_datetime(booking.start),
+        end=to_datetime(booking.end),
+        timezone=roster.require_fleet().timezone,
+        charge=format_ticks(ticks),
+        charge_ticks=ticks,
+        currency=grant.currency,
+    )
+
+
+def pool_views(timeline: Timeline, org: str, now: Instant) -> list[Pool]:
     """A card that may be split counts both as a whole and, where eighths have a price, as eight."""
+    fleet = timeline.layout.fleet
     counted: dict[str, list[tuple[int, int, str]]] = {}
-    for block in (block for block in fleet.blocks if block.open_to(org)):
-        machine, size = fleet.machines[block.machine], block.hosts * block.sub_blocks
-        up = list(hosts.in_block(block.name))
-        counts = {}
-        if machine.gpu is None:
-            counts[NONE] = size * machine.cpus, sum(host.free_cpu_milli // 1000 for host in up)
-        elif machine.milli == WHOLE:
-            counts[machine.gpu] = size * machine.gpus, sum(host.whole for host in up)
-        if machine.milli == EIGHTH or (block.shares and f"{machine.gpu}{FRACTION}" in fleet.prices):
-            free = sum(milli // EIGHTH for host in up for milli in host.free_milli)
-            counts[f"{machine.gpu}{FRACTION}"] = size * machine.gpus * machine.milli // EIGHTH, free
+    for partition in timeline.layout.partitions:
+        terms, machine, size = partition.terms, partition.machine, len(partition.hosts)
+        if not terms.open_to(org):
+            continue
+        rooms = [
+            host.room_during(PRESENT, now) if host.bookings else host.room
+            for host in timeline.stocks[partition.name].hosts.values()
+        ]
+        whole, counts = sum(room.whole.bit_count() for room in rooms), {}
+        if machine.gpu is None or terms.cpu_jobs:
+            counts[NONE] = size * machine.cpus, sum(max(r.cpu_milli, 0) // 1000 for r in rooms)
+        if machine.gpu and machine.milli == WHOLE:
+            counts[machine.gpu] = size * machine.gpus, whole
+        if machine.milli == EIGHTH or (terms.shares and f"{machine.gpu}{FRACTION}" in fleet.prices):
+            each = machine.milli // EIGHTH
+            parts = sum(max(left, 0) // EIGHTH for room in rooms for left in room.split.values())
+            counts[f"{machine.gpu}{FRACTION}"] = size * machine.gpus * each, whole * each + parts
         for pool, (total, free) in counts.items():
-            counted.setdefault(pool, []).append((total, free, block.zone))
+            counted.setdefault(pool, []).append((total, free, terms.zone))
 
     pools = []
     for pool, blocks in counted.items():
         gpu = pool.removesuffix(FRACTION)
         price = fleet.device_price(gpu, WHOLE if pool == gpu else EIGHTH)
         totals, frees, zones = zip(*blocks, strict=True)
-        terms = price.hourly, price.billed_by, fleet.currency
-        pools.append(Pool(pool, sum(totals), sum(frees), *terms, sorted(set(zones))))
+        priced = price.hourly, price.billed_by, fleet.currency
+        pools.append(Pool(pool, sum(totals), sum(frees), *priced, sorted(set(zones))))
     return pools

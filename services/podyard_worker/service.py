@@ -124,6 +124,8 @@ class Worker:
         elif isinstance(event, ev.AttemptEvent):
             if run := self._runs.get((event.job, event.attempt)):
                 run.notice()
+                if isinstance(event, ev.AttemptRecalled):
+                    run.halt(Outcome.INTERRUPTED, event.reason)
         elif isinstance(event, ev.StopRequested):
             job = self._leader.core.state.jobs.live.get(event.job)
             if job and (run := self._runs.get((job.id, len(job.attempts)))):

@@ -14,6 +14,8 @@ from podyard.messages.facts import FREE, LIVE, Grant
 @dataclass(slots=True)
 class _Attempt:
     grant: Grant
+    group: str | None = None
+    """Its hosts belong to that group already, so only jobs of the group could clash with it."""
     held_ticks: int = 0
     held: bool = False
     admitted: bool = False
@@ -33,7 +35,13 @@ class Audit:
         """For each job that has not ended: its open attempt, or 0 while it is queued."""
         self._attempts: dict[tuple[str, int], _Attempt] = {}
         """Those that are not yet settled."""
-        self._sold_milli: Counter[tuple[str, int]] = Counter()
+        self._sold_milli: Counter[tuple[str | None, str, int]] = Counter()
+        """By group, if any, then by host and device."""
+        self._enclosed: dict[str, ev.JobSubmitted] = {}
+        """The jobs of bookings and groups, and groups' instances, until they end."""
+        self._instances: dict[str, tuple[str, str]] = {}
+        """The org and the group of each host that an instance holds."""
+        self._bookings: dict[str, Grant] = {}
         self._balance: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
         self._used_once: set[tuple[str, ...]] = set()
@@ -52,14 +60,19 @@ class Audit:
             case ev.JobSubmitted():
                 self.jobs += 1
                 self._open_attempt[event.job] = 0
+                if event.request.booking or event.request.group or event.holds:
+                    self._enclosed[event.job] = event
                 if event.request.key:
                     self._once(event, "job key", event.org, event.request.key)
             case ev.JobWithdrawn():
+                self._enclosed.pop(event.job, None)
                 queued = self._open_attempt.pop(event.job, None) == 0
                 self._require(queued, event, "was withdrawn while not in the queue")
             case ev.CreditAdded():
                 self._once(event, "top-up key", event.org, event.key)
                 self._balance[event.org] += event.ticks
+            case ev.BookingEvent():
+                self._about_booking(event)
             case ev.JobPlaced():
                 self._placed(event)
             case ev.AttemptEvent():
@@ -68,14 +81,51 @@ class Audit:
     def _placed(self, event: ev.JobPlaced) -> None:
         self._require(self._open_attempt.get(event.job) == 0, event, "was placed while not queued")
         self._open_attempt[event.job] = event.attempt
-        self._attempts[event.job, event.attempt] = _Attempt(event.grant)
+        job = self._enclosed.get(event.job)
+        group = job.request.group if job else None
+        self._attempts[event.job, event.attempt] = _Attempt(event.grant, group)
+        if job:
+            self._enclose(event, job)
         for instance in event.grant.instances:
             for device in instance.devices:
-                self._sold_milli[instance.host, device] += instance.milli
-                alone = self._sold_milli[instance.host, device] <= WHOLE
+                self._sold_milli[group, instance.host, device] += instance.milli
+                alone = self._sold_milli[group, instance.host, device] <= WHOLE
                 self._require(
                     alone, event, f"got device {device} of {instance.host}, which had an owner"
                 )
+
+    def _enclose(self, event: ev.JobPlaced, job: ev.JobSubmitted) -> None:
+        if job.holds:
+            self._instances[event.grant.hosts[0]] = job.org, job.holds.group
+            return
+        if job.request.booking:
+            booked = self._bookings.get(job.request.booking)
+            inside = booked and _devices(event.grant) <= _devices(booked)
+        else:
+            owners = {self._instances.get(host) for host in event.grant.hosts}
+            inside = owners == {(job.org, job.request.group)}
+        self._require(inside, event, "was placed outside its booking or group")
+        self._require(not event.grant.hold_ticks, event, "would pay for what is paid for already")
+
+    def _about_booking(self, event: ev.BookingEvent) -> None:
+        match event:
+            case ev.BookingMade():
+                self._bookings[event.booking] = event.grant
+                if event.request.key:
+                    self._once(event, "booking key", event.org, event.request.key)
+                self._balance[event.org] -= event.grant.hold_ticks
+                covered = self._held[event.org] <= self._balance[event.org]
+                self._require(covered, event, "booked more than it could pay for")
+            case ev.BookingMoved():
+                self._bookings[event.booking] = event.grant
+            case ev.BookingStopped():
+                self._once(event, "booking's stop", event.booking)
+                paid = self._bookings.get(event.booking)
+                exact = paid and event.refund_ticks in (0, paid.hold_ticks)
+                self._require(exact, event, "was refunded something other than it paid")
+                self._balance[event.org] += event.refund_ticks
+            case ev.BookingEnded():
+                self._require(self._bookings.pop(event.booking, None), event, "was not booked")
 
     def _about_attempt(self, event: ev.AttemptEvent) -> None:
         key = event.job, event.attempt
@@ -123,11 +173,14 @@ class Audit:
         self._require(free == (event.billed_s == 0), event, f"is billed {event.billed_s} s")
         attempt.closed = event
         self._open_attempt[event.job] = 0
+        if (job := self._enclosed.get(event.job)) and job.holds:
+            self._instances.pop(attempt.grant.hosts[0], None)
         if event.state not in LIVE:
+            self._enclosed.pop(event.job, None)
             del self._open_attempt[event.job]
         for instance in attempt.grant.instances:
             for device in instance.devices:
-                self._sold_milli[instance.host, device] -= instance.milli
+                self._sold_milli[attempt.group, instance.host, device] -= instance.milli
 
     def _charge(self, event: ev.JobCharged, attempt: _Attempt) -> None:
         if not self._require(not attempt.charged, event, "was charged twice"):
@@ -148,3 +201,7 @@ class Audit:
             about = getattr(event, "job", None) or getattr(event, "org", "")
             self.problems.append(f"entry {self._seq}, {type(event).__name__}: {about} {otherwise}")
         return bool(holds)
+
+
+def _devices(grant: Grant) -> set[tuple[str, int]]:
+    return {(each.host, device) for each in grant.instances for device in each.devices}

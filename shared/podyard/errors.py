@@ -24,6 +24,7 @@ class Code(StrEnum):
     NO_SANDBOX = "no_sandbox"
     RATE_LIMITED = "rate_limited"
     DISK_FULL = "disk_full"
+    NOT_FREE = "not_free"
     KEY_CONFLICT = "key_conflict"
     NOT_FOUND = "not_found"
     ALREADY_EXISTS = "already_exists"

@@ -102,6 +102,8 @@ def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
     if isinstance(event, ev.StopRequested):
         job.stop_reason = event.reason
         return True
+    if isinstance(event, ev.JobPromised):
+        return job.state == State.QUEUED
     if isinstance(event, ev.JobPlaced | ev.JobWithdrawn):
         return _move(job, event, at)
     if not isinstance(event, ev.AttemptEvent) or not 0 < event.attempt <= len(job.attempts):

@@ -45,9 +45,10 @@ class SleepingWorker(WorkerCore):
     def decide(self, now):
         for job, attempt in self._open():
             ref = job.ref(attempt)
-            if job.stop_reason:
+            if job.stop_reason or attempt.recall:
                 run_s = attempt.started_at and now - attempt.started_at
-                report = Report(Outcome.STOPPED, now, run_s, job.stop_reason)
+                outcome = Outcome.STOPPED if job.stop_reason else Outcome.INTERRUPTED
+                report = Report(outcome, now, run_s, job.stop_reason or attempt.recall)
                 yield ev.AttemptEnded(*ref, WORKER, report)
             elif attempt.started_at:
                 run_s, outcome = _fate(job, attempt.grant)

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta
 
 from podyard import disk, handwritten
-from podyard.errors import Code, PodyardError, suggestion
+from podyard.errors import Code, PodyardError, either, suggestion
 from podyard.hardware import catalogue
 from podyard.hardware.catalogue import EIGHTH, WHOLE, Family, Gpu, Machine
 from podyard.hardware.fleet import Block, Fleet, Limits, Reservation, Sandbox, Seller
@@ -288,6 +288,9 @@ def _pod(entry: _Block, machine: Machine, place: Place) -> tuple[tuple[int, ...]
     legal = len(edges) == len(shape) == generation.dimensions and (
         cubes or shape in generation.small
     )
+    if machine.gpus not in map(math.prod, generation.small):
+        sizes = either(math.prod(each) for each in generation.small[:3])
+        raise _Mistake((*place, "machine"), f"A {machine.gpu} host has {sizes} chips.")
     if not legal or chips % machine.gpus:
         raise _Mistake(
             (*place, "topology"),

@@ -18,6 +18,7 @@ _Offset = Annotated[int, Meta(ge=0, le=2**62)]
 BOOKING_PREFIX = "booking-"
 
 BookingState = Literal["booked", "active", "ended", "stopped"]
+UseKind = Literal["job", "instance", "booking"]
 Health = Literal["up", "draining", "drained", "quarantined", "down"]
 
 
@@ -87,7 +88,7 @@ class BookingPage(Reply, frozen=True):
 class HostUse(Reply, frozen=True, omit_defaults=True):
     """A job or a booking on a host. A tenant sees the `id` and `org` of its own alone."""
 
-    kind: Literal["job", "instance", "booking"]
+    kind: UseKind
     id: str | None
     org: str | None
     devices: tuple[int, ...]

@@ -1,0 +1,168 @@
+"""Between the journal and the planner: jobs become tickets, and decisions become events.
+
+All of it derives from the scheduler's state, and is built anew when what exists has changed.
+"""
+
+from collections.abc import Iterator
+
+from podyard.errors import PodyardError
+from podyard.lifecycle import JobRecord
+from podyard.messages import events as ev
+from podyard.messages.facts import State
+from podyard.messages.tasks import YEAR_S
+from podyard.units import Instant
+from podyard_scheduler import reasons
+from podyard_scheduler.credit import DEFAULT_LIMIT_S
+from podyard_scheduler.forecast import Forecast, forecast
+from podyard_scheduler.mix import Mix
+from podyard_scheduler.offers import Demand, Offers
+from podyard_scheduler.placement.stock import Obstacle
+from podyard_scheduler.planner import Decision, Planner, Pledge, Start
+from podyard_scheduler.policies import Policy
+from podyard_scheduler.queue import Queue, Ticket
+from podyard_scheduler.state import SchedulerState, enclave_name
+from podyard_scheduler.timeline import Timeline
+
+_CHEAP_FORECAST = 1000
+_STALE_S_PER_WORK = 0.0002
+"""A forecast that took more work than `_CHEAP_FORECAST` is used for this long even if the queue has
+changed, which keeps tenants who poll a long queue to a twentieth of the scheduler's time."""
+
+
+class Dispatcher:
+    def __init__(
+        self, state: SchedulerState, offers: Offers, mix: Mix, policy: type[Policy]
+    ) -> None:
+        self._state, self.offers, self._fleet = state, offers, offers.layout.fleet
+        self.timeline, self._queue = Timeline(offers.layout, state.roster), Queue()
+        self.planner = Planner(
+            self._queue,
+            self.timeline.stocks,
+            policy(self._queue, state.usage),
+            mix,
+            state.credit.__getitem__,
+        )
+        self._tickets: dict[str, Ticket] = {}
+        self._misfits: dict[str, ev.JobWithdrawn] = {}
+        """Queued jobs that the fleet, as it has become, could never run."""
+        self._forecasts: dict[str, tuple[Forecast, Instant, int]] = {}
+        self._passes = 0
+
+        for booking in state.bookings.values():
+            self.timeline.book(booking)
+        # A group's instances come before the jobs that run on them.
+        for job in sorted(state.jobs.live.values(), key=lambda job: not job.submitted.holds):
+            if job.state == State.QUEUED:
+                self._enqueue(job)
+            elif job.attempts and not job.attempts[-1].closed:
+                self.timeline.follow(job)
+        for job_id in state.heads:
+            if ticket := self._tickets.get(job_id):
+                self._queue.promote(ticket)
+
+    def follow(self, job: JobRecord, event: ev.JobEvent) -> None:
+        """Keep up with an event that has changed a job's place in the queue, or on its hosts."""
+        if isinstance(event, ev.JobPromised):
+            if ticket := self._tickets.get(job.id):
+                self.planner.pledge(ticket, event.start)
+            return
+        if isinstance(event, ev.JobPlaced | ev.JobWithdrawn):
+            self._misfits.pop(job.id, None)
+            if ticket := self._tickets.pop(job.id, None):
+                self.planner.leave(ticket)
+        if job.attempts and not isinstance(event, ev.JobWithdrawn):
+            self.timeline.follow(job)
+        if job.state == State.QUEUED:
+            self._enqueue(job)
+
+    def _enqueue(self, job: JobRecord) -> None:
+        submitted, request = job.submitted, job.submitted.request
+        enclave = self._state.enclave(submitted)
+        if enclave is None and enclave_name(submitted):
+            return  # Its group is gone, and takes its jobs with it.
+        try:
+            choices = self.offers.find(Demand.of(submitted, enclave))
+        except PodyardError as refusal:
+            self._misfits[job.id] = ev.JobWithdrawn(job.id, job.org, State.FAILED, refusal.message)
+            return
+        ticket = self._tickets[job.id] = Ticket(
+            job.id,
+            job.org,
+            job.number,
+            job.submitted_at,
+            choices,
+            submitted.asks[0].gpu,
+            request.priority,
+            request.limit_s,
+            request.limit_s or (YEAR_S if request.booking else DEFAULT_LIMIT_S),
+            endless=submitted.holds is not None,
+        )
+        self._queue.add(ticket)
+        self.planner.mix.add(choices)
+
+    def serve(self, now: Instant) -> Iterator[ev.Event]:
+        self._passes += 1
+        if self._misfits:
+            yield from list(self._misfits.values())
+        self.timeline.open_bookings(now)
+        for decision in self.planner.serve(now):
+            yield self._event(decision)
+
+    def _event(self, decision: Decision) -> ev.Event:
+        ticket = decision.ticket
+        if isinstance(decision, Pledge):
+            return ev.JobPromised(ticket.id, ticket.org, decision.start)
+        if isinstance(decision, Start):
+            _, offer, fit, limit_s = decision
+            short = bool(offer.price.cents_per_hour) and limit_s < ticket.length_s
+            grant = self.timeline.grant(offer, fit, limit_s, cut_short=short)
+            attempt = len(self._state.jobs.live[ticket.id].attempts) + 1
+            return ev.JobPlaced(ticket.id, ticket.org, attempt, grant)
+        credit = self._state.credit[ticket.org]
+        reason = credit.shortfall(ticket.choices.prices, ticket.asked_s, self._fleet.currency)
+        return ev.JobWithdrawn(ticket.id, ticket.org, State.OUT_OF_CREDIT, reason or "")
+
+    # Why and when
+
+    def reason(self, job: JobRecord) -> str:
+        if (ticket := self._tickets.get(job.id)) is None:
+            return reasons.JUST_SUBMITTED
+        if head := self._queue.heads.get(job.id):
+            obstacle, standing = head.obstacle, " It is next in line."
+        else:
+            lane = self._queue.lane_of(ticket)
+            obstacle, standing = lane.line.obstacle or lane.obstacle, ""
+            places = ticket.choices.places
+            if obstacle in (Obstacle.FULL, Obstacle.SCATTERED) and any(
+                head.place in places for head in self._queue.heads.values()
+            ):
+                standing = " Another job is ahead of it."
+        if obstacle is None:
+            return reasons.JUST_SUBMITTED
+        credit = self._state.credit[job.org]
+        return reasons.explain(obstacle, job.submitted, ticket, credit, self._fleet) + standing
+
+    def promised_start(self, job: JobRecord) -> Instant | None:
+        head = self._queue.heads.get(job.id)
+        return head.start if head else None
+
+    def expected_start(self, job: JobRecord, now: Instant) -> Instant | None:
+        if (ticket := self._tickets.get(job.id)) is None or job.id in self._queue.heads:
+            return self.promised_start(job)
+        known, made_at, passes = self._forecasts.get(min(ticket.choices.places), (None, 0, 0))
+        if (
+            known is None
+            or not ticket.choices.places <= known.places
+            or (
+                passes != self._passes
+                and (known.work < _CHEAP_FORECAST or now > made_at + known.work * _STALE_S_PER_WORK)
+            )
+        ):
+            known = forecast(self.planner, self._state.usage, ticket.choices, now)
+            self._forecasts = {
+                place: each
+                for place, each in self._forecasts.items()
+                if place in self.timeline.stocks
+            } | dict.fromkeys(known.places, (known, now, self._passes))
+        start = known.starts.get(job.id)
+        return None if start is None else max(start, now)

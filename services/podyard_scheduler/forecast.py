@@ -1,0 +1,115 @@
+"""When queued jobs are expected to start: the planner itself, run ahead on a copy, as if every job
+took its whole limit and no other arrived."""
+
+import copy
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from podyard.units import Instant
+from podyard_scheduler.credit import Credit
+from podyard_scheduler.offers import Choices
+from podyard_scheduler.placement.host import NEVER
+from podyard_scheduler.placement.stock import Obstacle, Stock
+from podyard_scheduler.planner import Planner, Pledge, Start
+from podyard_scheduler.usage import Usage
+
+HORIZON = 500
+"""How many starts are foreseen, among the jobs that compete for the same hosts."""
+
+_MAX_PASSES = 4 * HORIZON
+_RICH = Credit(balance_ticks=2**126)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    places: frozenset[str]
+    starts: dict[str, Instant]
+    work: int
+    """Roughly what it cost to make, counted in hosts copied."""
+
+
+def forecast(planner: Planner, usage: Usage, choices: Choices, now: Instant) -> Forecast:
+    """For the jobs with these choices, and all that compete with them."""
+    places = _contested(planner, choices)
+    stocks = {place: planner.stocks[place].copy() for place in places if place in planner.stocks}
+    lanes = [
+        lane
+        for line in planner.queue.lines.values()
+        if line.choices.places <= places
+        for lane in line.lanes.values()
+        if line.obstacle or lane.obstacle not in (Obstacle.BALANCE, Obstacle.HOLDS)
+    ]
+    heads = [h for h in planner.queue.heads.values() if h.ticket.choices.places <= places]
+    queue = planner.queue.copy(lanes, heads)
+    uses = {key: copy.copy(use) for key, use in usage.uses.items()}
+    usage = Usage(uses, usage.promised_at.copy())
+    twin = Planner(queue, stocks, type(planner.policy)(queue, usage), planner.mix, lambda _: _RICH)
+
+    starts: dict[str, Instant] = {}
+    future, passes = _Future(stocks), 0
+    while (queue.lines or queue.heads) and len(starts) < HORIZON and passes < _MAX_PASSES:
+        passes += 1
+        for decision in twin.serve(now):
+            ticket = decision.ticket
+            if isinstance(decision, Pledge):
+                twin.pledge(*decision)
+                usage.promised_at[ticket.org, ticket.gpu] = now
+                continue
+            twin.leave(ticket)
+            if isinstance(decision, Start):
+                starts[ticket.id] = now
+                future.run(decision, usage, now)
+        if (then := future.advance(now)) is None:
+            break
+        now = then
+    work = sum(len(stock.hosts) for stock in stocks.values()) + 10 * (passes + len(starts))
+    return Forecast(places, starts, work)
+
+
+def _contested(planner: Planner, choices: Choices) -> frozenset[str]:
+    queue, places = planner.queue, choices.places
+    others = {each.places for each in queue.lines}
+    others |= {head.ticket.choices.places for head in queue.heads.values()}
+    while near := {each for each in others if not each.isdisjoint(places)}:
+        places, others = places.union(*near), others - near
+    return places
+
+
+class _Future:
+    """What will happen to the stocks, in order."""
+
+    def __init__(self, stocks: dict[str, Stock]) -> None:
+        self._stocks, self._serial = stocks, count()
+        self._due: list[tuple[Instant, int, Callable[[], None]]] = []
+        for stock in stocks.values():
+            self._at(stock.opens, lambda: None)
+            for host in stock.hosts.values():
+                for job, (end, _) in host.occupants.items():
+                    self._at(end, partial(stock.release, host, job))
+                for booking, claim in host.bookings.items():
+                    self._at(claim.end, partial(stock.unbook, host, booking))
+
+    def run(self, start: Start, usage: Usage, now: Instant) -> None:
+        ticket, stock = start.ticket, self._stocks[start.offer.place]
+        end = NEVER if ticket.endless else now + start.limit_s
+        for host, seat in start.fit.seats:
+            stock.occupy(host, ticket.id, seat, end)
+            self._at(end, partial(stock.release, host, ticket.id))
+        usage.hold(ticket.org, start.offer.ask, +1, now)
+        self._at(end, partial(usage.hold, ticket.org, start.offer.ask, -1, end))
+
+    def advance(self, now: Instant) -> Instant | None:
+        """Let the next moment come, and say which it is."""
+        if not self._due:
+            return None
+        now = max(now, self._due[0][0])
+        while self._due and self._due[0][0] <= now:
+            heapq.heappop(self._due)[-1]()
+        return now
+
+    def _at(self, moment: Instant, action: Callable[[], None]) -> None:
+        if moment < NEVER:
+            heapq.heappush(self._due, (moment, next(self._serial), action))

@@ -1,0 +1,115 @@
+"""The scheduler's side of instance groups. An instance is a job that holds one whole host for as
+long as capacity wants it. The group's own jobs run on those hosts, at no further charge."""
+
+from collections.abc import Iterator
+
+from podyard.errors import Code, PodyardError, suggestion
+from podyard.hardware.names import NONE, Ask
+from podyard.lifecycle import JobRecord
+from podyard.messages import events as ev
+from podyard.messages.facts import LIVE, GroupSeat, State
+from podyard.messages.requests import JobRequest
+from podyard.messages.tasks import YEAR_S, Sleep
+from podyard.roster import host_matches
+from podyard_scheduler.closing import stop
+from podyard_scheduler.placement.partition import Layout
+from podyard_scheduler.sizing import whole_host
+from podyard_scheduler.state import SchedulerState, enclave_name, group_name
+
+
+class Groups:
+    def __init__(self, state: SchedulerState) -> None:
+        self._state = state
+        self._hosts: dict[str, tuple[str, str]] = {}
+        """The group and the host of each instance that has an open attempt."""
+        self._jobs: dict[str, dict[str, JobRecord]] = {}
+        """Each group's own jobs that have not ended."""
+        for job in state.jobs.live.values():
+            self.follow(job)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._state.requested or self._state.dismissed or self._jobs)
+
+    def apply(self, event: ev.Event) -> bool:
+        """Fold capacity's word, and say whether a group's jobs must be planned anew."""
+        state = self._state
+        match event:
+            case ev.GroupDeclared():
+                name = group_name(event.org, event.group)
+                before, state.groups[name] = state.groups.get(name), event
+                return name in self._jobs and (before and before.machine) != event.machine
+            case ev.GroupRemoved():
+                state.groups.pop(group_name(event.org, event.group), None)
+            case ev.InstanceRequested():
+                state.requested[event.job] = event
+            case ev.InstanceDismissed():
+                state.dismissed[event.job] = event
+        return False
+
+    def follow(self, job: JobRecord) -> list[JobRecord]:
+        """Keep up with an instance or a group's job. Returns the jobs that this may evict."""
+        if holds := job.submitted.holds:
+            self._state.requested.pop(job.id, None)
+            group = group_name(job.org, holds.group)
+            if job.state in (State.STARTING, State.RUNNING):
+                self._hosts[job.id] = group, job.attempts[-1].grant.hosts[0]
+            elif self._hosts.pop(job.id, None):
+                return [each for each in self._jobs.get(group, {}).values() if each.attempts]
+        elif job.submitted.request.group is not None:
+            group = group_name(job.org, job.submitted.request.group)
+            self._jobs.setdefault(group, {})[job.id] = job
+            if job.state not in LIVE:
+                del self._jobs[group][job.id]
+                if not self._jobs[group]:
+                    del self._jobs[group]
+        return []
+
+    def eviction(self, job: JobRecord) -> str | None:
+        """Why a job's open attempt has lost its place in a group, if it has."""
+        if job.submitted.request.group is not None:
+            group, held = enclave_name(job.submitted), set(self._hosts.values())
+            for host in job.attempts[-1].grant.hosts:
+                if (group, host) not in held:
+                    return f"The group's instance on {host} has ended."
+        return None
+
+    def decide(self, layout: Layout) -> Iterator[ev.Event]:
+        state = self._state
+        for wanted in list(state.requested.values()):
+            yield _instance(wanted, layout)
+        for job_id, dismissal in list(state.dismissed.items()):
+            if job := state.jobs.live.get(job_id):
+                yield from stop(job, dismissal.reason)
+            del state.dismissed[job_id]
+        for group in [group for group in self._jobs if group not in state.groups]:
+            for job in list(self._jobs[group].values()):
+                yield from stop(job, f"Its group, {job.submitted.request.group}, was deleted.")
+
+    def capacity(self, org: str, name: str) -> Ask:
+        """All the devices of a group."""
+        if (group := self._state.groups.get(group_name(org, name))) is None:
+            known = [each.group for each in self._state.groups.values() if each.org == org]
+            raise PodyardError(
+                Code.NOT_FOUND, f"{org} has no instance group {name!r}.{suggestion(name, known)}"
+            )
+        machine = self._state.roster.require_fleet().machines.get(group.machine)
+        if machine is None or not group.size:
+            raise PodyardError(
+                Code.NEVER_FITS, f"The group {name} has no instances. Resize it first."
+            )
+        if machine.gpu is None:
+            return Ask(NONE, 0)
+        return Ask(machine.gpu, machine.gpus * group.size, machine.milli)
+
+
+def _instance(wanted: ev.InstanceRequested, layout: Layout) -> ev.JobSubmitted:
+    partitions = (
+        partition
+        for partition in layout.partitions
+        if any(host_matches(host, glob) for glob in wanted.hosts for host in partition.hosts)
+    )
+    ask = next(map(whole_host, partitions), Ask(NONE, 0))
+    request = JobRequest(Sleep(YEAR_S), gpu=str(ask), name=wanted.name)
+    seat = GroupSeat(wanted.group, wanted.hosts)
+    return ev.JobSubmitted(wanted.job, wanted.org, wanted.user, request, (ask,), holds=seat)

@@ -1,0 +1,328 @@
+"""The hosts of one partition that are for sale, indexed for two questions: where does a job fit
+now, and when will it first fit?"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from functools import partial
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from podyard.messages.facts import SPANS
+from podyard.units import Instant
+from podyard_scheduler.placement.gangs import Gang, choose
+from podyard_scheduler.placement.host import NEVER, PRESENT, Claim, Host, Need, Seat, bits, mask_of
+from podyard_scheduler.placement.partition import Domain, Partition
+from podyard_scheduler.placement.ranking import Changes, Ranking
+from podyard_scheduler.placement.shares import Packing, Vacancy
+
+_MAX_RANKINGS = 512
+
+
+class Obstacle(IntEnum):
+    """Why a job does not start. Of several places, the one where it came closest is reported."""
+
+    BALANCE = 0
+    """Its org could not pay for it even with nothing held."""
+    HOLDS = 1
+    DOWN = 2
+    EARLY = 3
+    FULL = 4
+    SCATTERED = 5
+    BOOKED = 6
+    PROMISED = 7
+
+
+class Fit(NamedTuple):
+    cost: tuple[float, ...]
+    seats: list[tuple[Host, Seat]]
+
+
+class Promise(NamedTuple):
+    """Room kept on these hosts for the head of the queue. Any devices will do, if enough."""
+
+    start: Instant
+    end: Instant
+    need: Need
+    hosts: int
+
+
+class Stock:
+    def __init__(self, partition: Partition, hosts: Iterable[Host] = ()) -> None:
+        self.partition = partition
+        self.hosts: dict[int, Host] = {}
+        self.promise: Promise | None = None
+        self.opens: Instant = PRESENT
+        self.closes: Instant = NEVER
+        """A booking's stock is for sale only in its window."""
+        self.vacant = 0
+        """The hosts on which nothing runs."""
+        self._booked: dict[Host, None] = {}
+        self._changes = Changes[Host]()
+        self._vacancies = Changes[Vacancy]()
+        self._vacancy_of: dict[Host, Vacancy] = {}
+        self._alike: dict[Vacancy, dict[Host, None]] = {}
+        self._emptiness: list[tuple[int, Domain]] = []
+        """The sub-blocks that have vacant hosts, by how many."""
+        self._packing: Packing | None = None
+        self._cheapest: dict[Need, Ranking[Vacancy]] = {}
+        self._soonest: dict[Need | None, Ranking[Host]] = {}
+        for host in hosts:
+            self.add(host)
+
+    def copy(self) -> "Stock":
+        copy = Stock(self.partition, map(Host.copy, self.hosts.values()))
+        copy.opens, copy.closes = self.opens, self.closes
+        return copy
+
+    @property
+    def version(self) -> int:
+        return self._changes.count
+
+    # Changing
+
+    def add(self, host: Host) -> None:
+        self.hosts[host.index] = host
+        if host.bookings:
+            self._booked[host] = None
+        self._file(host)
+
+    def remove(self, host: Host) -> None:
+        del self.hosts[host.index]
+        self._unfile(host)
+        self._changes.drop(host)
+        self._mark_vacant(host, False)
+
+    def occupy(self, host: Host, job: str, seat: Seat, end: Instant) -> None:
+        """Seat a job, or change the end of one that is seated."""
+        if job in host.occupants:
+            host.occupants[job] = end, seat
+            self._changes.touch(host)
+            return
+        self._unfile(host)
+        host.occupants[job] = end, seat
+        host.room.take(seat)
+        self._file(host)
+
+    def release(self, host: Host, job: str) -> None:
+        if job in host.occupants:
+            self._unfile(host)
+            host.room.give(host.occupants.pop(job)[1])
+            self._file(host)
+
+    def book(self, host: Host, booking: str, claim: Claim) -> None:
+        host.bookings[booking] = claim
+        self._booked[host] = None
+        self._changes.touch(host)
+
+    def unbook(self, host: Host, booking: str) -> None:
+        host.bookings.pop(booking, None)
+        if not host.bookings:
+            self._booked.pop(host, None)
+        self._changes.touch(host)
+
+    def _file(self, host: Host) -> None:
+        vacancy = self._vacancy_of[host] = Vacancy.of(host.room)
+        if vacancy not in self._alike:
+            self._alike[vacancy] = {}
+            self._vacancies.touch(vacancy)
+        self._alike[vacancy][host] = None
+        self._changes.touch(host)
+        self._mark_vacant(host, not host.occupants)
+
+    def _unfile(self, host: Host) -> None:
+        vacancy = self._vacancy_of.pop(host)
+        del self._alike[vacancy][host]
+        if not self._alike[vacancy]:
+            del self._alike[vacancy]
+            self._vacancies.drop(vacancy)
+
+    def _mark_vacant(self, host: Host, vacant: bool) -> None:
+        if self.vacant >> host.index & 1 == vacant:
+            return
+        domain = self.partition.sub_block_of[host.index]
+        count = (self.vacant & domain.mask).bit_count()
+        self.vacant ^= 1 << host.index
+        if count:
+            del self._emptiness[bisect_left(self._emptiness, (count, domain))]
+        if count := count + (1 if vacant else -1):
+            insort(self._emptiness, (count, domain))
+
+    # Now
+
+    def has_room(self, need: Need, gang: Gang | None, packing: Packing) -> bool:
+        """Whether a job might fit if it were short enough."""
+        if gang:
+            return (self.vacant & gang.among).bit_count() >= gang.hosts
+        return next(iter(self._by_cost(need, packing)), None) is not None
+
+    def fit(self, need: Need, gang: Gang | None, end: Instant, packing: Packing) -> Fit | Obstacle:
+        """The best place for a job that would start now and last until `end`."""
+        if gang:
+            return self._fit_gang(need, gang, self.vacant, PRESENT, end)
+        obstacle = Obstacle.FULL
+        for cost, vacancy in self._by_cost(need, packing):
+            for host in self._in_order(self._alike[vacancy]):
+                seats = self._seats(host, need, PRESENT, end)
+                if isinstance(seats, Obstacle):
+                    obstacle = max(obstacle, seats)
+                    continue
+                if need.share and len(seats) > 1:
+                    left = host.room.left
+                    seats.sort(key=lambda seat: packing.cost(need, vacancy, left(seat.devices)))
+                return Fit((0, cost), [(host, seats[0])])
+        return obstacle
+
+    def _by_cost(self, need: Need, packing: Packing) -> Ranking[Vacancy]:
+        if packing is not self._packing or len(self._cheapest) > _MAX_RANKINGS:
+            self._packing, self._cheapest = packing, {}
+        if need not in self._cheapest:
+            self._cheapest[need] = Ranking(self._vacancies, partial(packing.least_cost, need))
+        return self._cheapest[need]
+
+    def _in_order(self, alike: dict[Host, None]) -> Iterable[Host]:
+        if len(alike) == 1 or next(iter(alike)).occupants:
+            return alike
+        return self._vacant_in_order()
+
+    def _vacant_in_order(self) -> Iterator[Host]:
+        """First the hosts whose loss would leave the most domains, or large slices, whole."""
+        if torus := self.partition.torus:
+            best = choose(self.partition, Gang(1, shape=torus.host), self.vacant)
+            yield self.hosts[best.bit_length() - 1]
+        for _, domain in self._emptiness:
+            free = self.vacant & domain.mask
+            while free:
+                yield self.hosts[(free & -free).bit_length() - 1]
+                free &= free - 1
+
+    # In any window
+
+    def _seats(self, host: Host, need: Need, start: Instant, end: Instant) -> list[Seat] | Obstacle:
+        """The ways to meet a need on a host that keep its bookings, and the promise."""
+        booked = host.bookings and host.is_booked(start, end)
+        room = host.room_during(start, end) if booked or start > PRESENT else host.room
+        promise = self.promise
+        if not (promise and self._promised(start, end) >> host.index & 1):
+            return list(room.seats(need)) or (Obstacle.BOOKED if booked else Obstacle.FULL)
+        kept, seats = host.room_during(promise.start, promise.end), []
+        for seat in room.seats(need, spare=kept.whole):
+            rest = kept.copy()
+            rest.take(seat)
+            if rest.holds(promise.need):
+                seats.append(seat)
+        return seats or (Obstacle.BOOKED if booked and not room.holds(need) else Obstacle.PROMISED)
+
+    def _promised(self, start: Instant, end: Instant) -> int:
+        promise = self.promise
+        return promise.hosts if promise and promise.start < end and start < promise.end else 0
+
+    def _fit_gang(
+        self, need: Need, gang: Gang, vacant: int, start: Instant, end: Instant
+    ) -> Fit | Obstacle:
+        if (vacant & gang.among).bit_count() < gang.hosts:
+            return Obstacle.FULL
+        unbooked = vacant
+        for host in self._booked:
+            if host.is_booked(start, end):
+                unbooked &= ~(1 << host.index)
+        free = unbooked & ~self._promised(start, end)
+        # A later start is best put on hosts that are busy anyway, and a short job on those that
+        # are kept for later: either way, the others stay free for jobs of any length.
+        prefer = ~self.vacant if start > PRESENT else self._promised(PRESENT, NEVER)
+        if not (hosts := bits(choose(self.partition, gang, free, prefer))):
+            if unbooked != free and choose(self.partition, gang, unbooked):
+                return Obstacle.PROMISED
+            booked = unbooked != vacant and choose(self.partition, gang, vacant)
+            return Obstacle.BOOKED if booked else Obstacle.SCATTERED
+        seat = Seat((1 << need.devices) - 1, need.share, need.cpu_milli, need.memory_mib)
+        cost = SPANS.index(self.partition.span(hosts)), gang.hosts, free.bit_count()
+        return Fit(cost, [(self.hosts[index], seat) for index in hosts])
+
+    # Later
+
+    def earliest(
+        self, need: Need, gang: Gang | None, after: Instant, length_s: float
+    ) -> tuple[Instant, Fit] | None:
+        """The first time from `after` at which a job is sure to fit, if limits are kept."""
+        if gang:
+            return self._earliest_gang(need, gang, after, length_s)
+        best: tuple[Instant, Fit] | None = None
+        for ready, host in self._by_time(need):
+            ready = max(ready, after)
+            if best and ready >= best[0]:
+                break
+            for start in chain([ready], self._later_ends(host, ready)):
+                if best and start >= best[0]:
+                    break
+                seats = self._seats(host, need, start, start + length_s)
+                if not isinstance(seats, Obstacle):
+                    best = start, Fit((), [(host, seats[0])])
+                    break
+        return best
+
+    def fit_later(
+        self, need: Need, gang: Gang | None, start: Instant, length_s: float
+    ) -> Fit | None:
+        """The best place for a booking. On one host, that is where least is left to spare."""
+        fits, end = [], start + length_s
+        if gang:
+            gone = (host for at, host in self._by_time(None) if at <= start)
+            vacant = self.vacant | mask_of([host.index for host in gone])
+            fit = self._fit_gang(need, gang, vacant, start, end)
+            return fit if isinstance(fit, Fit) else None
+        for host in self.hosts.values():
+            if not isinstance(seats := self._seats(host, need, start, end), Obstacle):
+                room = host.room_during(start, end)
+                seat = min(seats, key=lambda seat: room.left(seat.devices))
+                cost = 0, room.left(seat.devices), room.whole.bit_count()
+                fits.append(Fit(cost, [(host, seat)]))
+        return min(fits, key=itemgetter(0), default=None)
+
+    def _by_time(self, need: Need | None) -> Ranking[Host]:
+        """Hosts by when they will hold a need; without one, busy hosts by when they fall vacant."""
+        if len(self._soonest) > _MAX_RANKINGS:
+            self._soonest = {}
+        if need not in self._soonest:
+            value = partial(Host.ready_at, need=need) if need else Host.vacant_at
+            self._soonest[need] = Ranking(self._changes, value)
+        return self._soonest[need]
+
+    def _later_ends(self, host: Host, after: Instant) -> Iterator[Instant]:
+        ends = {claim.end for claim in host.bookings.values()}
+        ends.update(end for end, _ in host.occupants.values())
+        if self.promise:
+            ends.add(self.promise.end)
+        yield from sorted(end for end in ends if after < end < NEVER)
+
+    def _earliest_gang(
+        self, need: Need, gang: Gang, after: Instant, length_s: float
+    ) -> tuple[Instant, Fit] | None:
+        if len(self.hosts) < gang.hosts:
+            return None
+        ends = {claim.end for host in self._booked for claim in host.bookings.values()}
+        ends.update([after, self.promise.end] if self.promise else [after])
+        moments: Iterator[tuple[Instant, Host | None]] = heapq.merge(
+            ((end, None) for end in sorted(ends)), self._by_time(None), key=itemgetter(0)
+        )
+        vacant = self.vacant
+        for start, changes in groupby(moments, lambda moment: max(moment[0], after)):
+            worth_a_try = False
+            for _, host in changes:
+                if host:
+                    vacant |= 1 << host.index
+                    near = vacant & self._reach(host, gang)
+                worth_a_try = worth_a_try or not host or near.bit_count() >= gang.hosts
+            if worth_a_try:
+                fit = self._fit_gang(need, gang, vacant, start, start + length_s)
+                if isinstance(fit, Fit):
+                    return start, fit
+        return None
+
+    def _reach(self, host: Host, gang: Gang) -> int:
+        """The hosts that could be in one gang with this one."""
+        if gang.within == "sub-block":
+            return self.partition.sub_block_of[host.index].mask
+        return self.partition.block_of[host.index].mask if gang.within else -1

@@ -1,0 +1,63 @@
+"""What the scheduler's snapshot holds. All else that it keeps in memory derives from this."""
+
+from msgspec import Struct, field
+
+from podyard.bus.core import CoreState
+from podyard.lifecycle import Jobs
+from podyard.messages import events as ev
+from podyard.messages.facts import Grant
+from podyard.units import Instant
+from podyard_scheduler.credit import Credit
+from podyard_scheduler.offers import Enclave
+from podyard_scheduler.usage import Usage
+
+
+class BookingRecord(Struct):
+    made: ev.BookingMade
+    number: int
+    grant: Grant
+    stopped: ev.BookingStopped | None = None
+
+    @property
+    def id(self) -> str:
+        return self.made.booking
+
+    @property
+    def start(self) -> Instant:
+        return self.made.start
+
+    @property
+    def end(self) -> Instant:
+        return self.made.start + self.grant.limit_s
+
+
+class SchedulerState(CoreState):
+    jobs: Jobs = field(default_factory=Jobs)
+    credit: dict[str, Credit] = {}
+    usage: Usage = field(default_factory=Usage)
+    heads: dict[str, None] = {}
+    """The jobs that hold a promise, in the order in which they got it."""
+    bookings: dict[str, BookingRecord] = {}
+    """Those that have not ended."""
+    bookings_made: int = 0
+    groups: dict[str, ev.GroupDeclared] = {}
+    requested: dict[str, ev.InstanceRequested] = {}
+    dismissed: dict[str, ev.InstanceDismissed] = {}
+    """What capacity has asked for, by job, and the scheduler has yet to do."""
+
+    def enclave(self, job: ev.JobSubmitted) -> Enclave | None:
+        """The booking or group that a job runs in, if it has one and that is still there."""
+        if (name := enclave_name(job)) is None:
+            return None
+        if booking := self.bookings.get(name):
+            return Enclave(name, booking.grant.instance_type)
+        return Enclave(name, self.groups[name].machine) if name in self.groups else None
+
+
+def group_name(org: str, group: str) -> str:
+    return f"{org}/{group}"
+
+
+def enclave_name(job: ev.JobSubmitted) -> str | None:
+    request = job.request
+    return request.booking if request.group is None else group_name(job.org, request.group)

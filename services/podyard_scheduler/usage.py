@@ -1,0 +1,40 @@
+"""How much of each type of device each org has used lately, for fair shares."""
+
+from msgspec import Struct
+
+from podyard.hardware.catalogue import WHOLE
+from podyard.hardware.names import Ask
+from podyard.units import Instant
+
+HALF_LIFE_S = 6 * 3600
+
+
+class Use(Struct):
+    held_milli: int = 0
+    average_milli: float = 0.0
+    at: Instant = 0.0
+    """When the average was last brought up to date."""
+
+    def average(self, now: Instant) -> float:
+        kept: float = 0.5 ** (max(now - self.at, 0) / HALF_LIFE_S)
+        return self.held_milli + (self.average_milli - self.held_milli) * kept
+
+    def weight(self, now: Instant) -> float:
+        """What it holds counts at once, or one org would take all that falls free at one moment."""
+        return self.held_milli + self.average(now)
+
+
+class Usage(Struct):
+    uses: dict[tuple[str, str], Use] = {}
+    """By org and type of device."""
+    promised_at: dict[tuple[str, str], Instant] = {}
+    """When one of the org's jobs last became a head."""
+
+    def of(self, org: str, gpu: str) -> Use:
+        return self.uses.get((org, gpu)) or self.uses.setdefault((org, gpu), Use())
+
+    def hold(self, org: str, ask: Ask, sign: int, now: Instant) -> None:
+        """A job has started, or with a `sign` of -1, ended. One without devices counts as one."""
+        use = self.of(org, ask.gpu)
+        use.average_milli, use.at = use.average(now), now
+        use.held_milli += sign * (ask.count * ask.milli or WHOLE)
