@@ -148,7 +148,7 @@ def _kernel(work: Work, topology: Topology, spec: Spec) -> tuple[Time, _Estimate
     """Its efficiency is against one device of the type that had the memory for all of it."""
     plan = best_plan(work, topology)
     one = topology_of(Ask(topology.ask.gpu))
-    alone_s, total_s = next(work.plans(one, spec)).time.total_s, plan.time.total_s
+    alone_s, total_s = work.plan((1, 1, 1), one, spec).time.total_s, plan.time.total_s
     return plan.time, {
         "efficiency": alone_s / (topology.devices * total_s) if total_s else 1.0,
         "sharding": plan.mesh,

@@ -4,7 +4,7 @@
     podyard run --gpu v5p-16 digits:1 -- python train.py
 
 Every device has all the weights and a part of each micro-batch. It adds up its own gradients, and
-the devices exchange them once a step. The digits are from the UCI Machine Learning Repository.
+the devices exchange them once a step. The digits are E. Alpaydin's, from the UCI repository.
 """
 
 import os

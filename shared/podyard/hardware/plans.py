@@ -7,12 +7,12 @@ plan pays for gathering what each device multiplies, and for summing what it lea
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from podyard.errors import Code, PodyardError
 from podyard.hardware.model import Time, collective_time, halo_time, product_time
-from podyard.hardware.names import ANY, Ask
+from podyard.hardware.names import Ask
 from podyard.hardware.specs import ITEM_BYTES, SPECS, Dtype, Spec
 from podyard.hardware.topology import Topology, remedy
 from podyard.shapes import Pair, Shape, conv2d_shape, pair, spell
@@ -20,6 +20,8 @@ from podyard.units import format_size
 
 Split = tuple[tuple[str, ...], ...]
 """For each dimension of an array, the mesh axes that cut it, coarsest first."""
+Ways = tuple[int, int, int]
+"""The sizes of a plan's three mesh axes."""
 
 _STAND_IN = SPECS["h100"]
 """Plans for a device of unknown speed are chosen as for this one, and their time is withheld."""
@@ -50,35 +52,52 @@ class Product(NamedTuple):
         return f"A {spell(self[:3])} {self.dtype} matmul"
 
     def least_bytes(self, devices: int) -> int:
-        """No plan needs less of a device: three blocks of a fixed product are least when equal."""
-        volume = self.m * self.n * self.k / devices
-        return math.floor(3 * math.cbrt(4 * (ITEM_BYTES[self.dtype] * volume) ** 2)) - 1
+        """No plan needs less of a device. Three blocks of a fixed product are least when equal."""
+        m, n, k, item = *self[:3], ITEM_BYTES[self.dtype]
+        equal_blocks = math.floor(3 * math.cbrt(4 * (item * m * n * k / devices) ** 2)) - 1
+        return max(equal_blocks, (item * (m + n) * k + 4 * m * n) // devices)
 
-    def plans(self, topology: Topology, spec: Spec) -> Iterator[Plan]:
-        item = ITEM_BYTES[self.dtype]
-        for ways in _triples(topology.devices):
-            m, n, k = map(_part, self[:3], ways)
-            along_m, along_n, along_k = topology.lay(ways)
-            a, b, c = item * m * k, item * k * n, 4 * m * n
-            time = (
-                collective_time(spec, "all-gather", a, along_n)
-                + collective_time(spec, "all-gather", b, along_m)
-                + product_time(spec, m, n, k, self.dtype)
-                + collective_time(spec, "reduce-scatter", c, along_k)
-            )
-            size = a + b + c
-            size += item * m * _stored(k, ways[1]) + item * n * _stored(k, ways[0])
-            size += 4 * min(m, n) * _stored(max(m, n), ways[2])
-            yield Plan(
-                dict(zip("mnk", ways, strict=True)),
-                ((("m",), ("k", "n")), (("k", "m"), ("n",))),
-                (("m", "k"), ("n",)) if m >= n else (("m",), ("n", "k")),
-                time,
-                size,
-            )
+    def choices(self, devices: int) -> Iterator[Ways]:
+        return _triples(devices)
+
+    def device_bytes(self, ways: Ways) -> int:
+        (m, n, k), item = map(_part, self[:3], ways), ITEM_BYTES[self.dtype]
+        operands = m * (k + _stored(k, ways[1])) + n * (k + _stored(k, ways[0]))
+        return item * operands + 4 * min(m, n) * (max(m, n) + _stored(max(m, n), ways[2]))
+
+    def plan(self, ways: Ways, topology: Topology, spec: Spec) -> Plan:
+        (m, n, k), item = map(_part, self[:3], ways), ITEM_BYTES[self.dtype]
+        along_m, along_n, along_k = topology.lay(ways)
+        return Plan(
+            dict(zip("mnk", ways, strict=True)),
+            ((("m",), ("k", "n")), (("k", "m"), ("n",))),
+            (("m", "k"), ("n",)) if m >= n else (("m",), ("n", "k")),
+            collective_time(spec, "all-gather", item * m * k, along_n)
+            + collective_time(spec, "all-gather", item * k * n, along_m)
+            + product_time(spec, m, n, k, self.dtype)
+            + collective_time(spec, "reduce-scatter", 4 * m * n, along_k),
+            self.device_bytes(ways),
+        )
 
 
-class Convolution(NamedTuple):
+class _Share(NamedTuple):
+    """The fullest device's part of a convolution, in numbers."""
+
+    pixels: int
+    filters: int
+    groups: int
+    images: int
+    weights: int
+    row: int
+    """One row of all its images."""
+    read: int
+    """Its images with their borders."""
+    stored: int
+    """What it keeps beside the images and weights that it has gathered."""
+
+
+@dataclass(frozen=True)
+class Convolution:
     """NHWC images by HWIO filters."""
 
     x: Shape
@@ -92,53 +111,65 @@ class Convolution(NamedTuple):
     def __str__(self) -> str:
         return f"A {self.dtype} conv2d of {spell(self.x)} by {spell(self.w)}"
 
-    def least_bytes(self, devices: int) -> int:
-        operands = ITEM_BYTES[self.dtype] * (math.prod(self.x) + math.prod(self.w))
-        return (operands + 4 * math.prod(self.result)) // devices
-
     @property
     def options(self) -> dict[str, Any]:
         """As `conv2d` takes them."""
         return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
 
-    @property
+    @cached_property
     def result(self) -> Shape:
-        return conv2d_shape(self.x, self.w, self.stride, self.padding, self.dilation, self.groups)
+        return conv2d_shape(self.x, self.w, **self.options)
 
-    def plans(self, topology: Topology, spec: Spec) -> Iterator[Plan]:
-        x, w, item, grouped = self.x, self.w, ITEM_BYTES[self.dtype], self.groups > 1
-        y = self.result
-        stride, span = pair(self.stride)[0], (w[0] - 1) * pair(self.dilation)[0] + 1
-        for ways in _triples(topology.devices):
-            if grouped and self.groups % ways[2]:
-                continue
-            batch, rows, filters = map(_part, (y[0], y[1], y[3]), ways)
-            along_batch, along_rows, along_filters = topology.lay(ways)
-            along_pixels = topology.joined(along_batch, along_rows)
-            groups = self.groups // ways[2] if grouped else 1
-            row, own_rows = batch * x[2] * w[2] * groups, _part(x[1], ways[1])
-            read_rows = (rows - 1) * stride + span if ways[1] > 1 else x[1]
-            images, weights = row * own_rows, w[0] * w[1] * w[2] * filters
-            pixels = batch * rows * y[2]
+    def least_bytes(self, devices: int) -> int:
+        """No plan needs less of a device. Each gathers whole rows, and whole filters."""
+        (batch, height, *_), w = self.x, self.w
+        images = math.prod(self.x) // max(1, min(devices, batch * height * self.groups))
+        weights = math.prod(w) // max(1, min(devices, w[3]))
+        return ITEM_BYTES[self.dtype] * (images + weights) + 4 * math.prod(self.result) // devices
 
-            shape = pixels, filters // groups, w[0] * w[1] * w[2]
-            time = (
-                collective_time(spec, "all-gather", item * images, () if grouped else along_filters)
-                + collective_time(spec, "all-gather", item * weights, along_pixels)
-                + halo_time(spec, item * row * max(0, span - stride), along_rows)
-                + product_time(spec, *shape, self.dtype, groups, row * read_rows + weights)
-            )
-            numbers = images + weights + (row * read_rows if ways[1] > 1 else 0)
-            numbers += w[0] * w[1] * filters * _stored(w[2], ways[0] * ways[1])
-            numbers += 0 if grouped else batch * own_rows * x[2] * _stored(x[3], ways[2])
-            split = ("batch",), ("rows",), (), ("filters",)
-            yield Plan(
-                dict(zip(("batch", "rows", "filters"), ways, strict=True)),
-                (split, ((), (), ("batch", "rows"), ("filters",))),
-                split,
-                time,
-                item * numbers + 4 * pixels * filters,
-            )
+    def choices(self, devices: int) -> Iterator[Ways]:
+        return (ways for ways in _triples(devices) if self.groups == 1 or not self.groups % ways[2])
+
+    def device_bytes(self, ways: Ways) -> int:
+        share = self._share(ways)
+        numbers = share.images + share.weights + share.stored
+        return ITEM_BYTES[self.dtype] * numbers + 4 * share.pixels * share.filters
+
+    def plan(self, ways: Ways, topology: Topology, spec: Spec) -> Plan:
+        share, item = self._share(ways), ITEM_BYTES[self.dtype]
+        along_batch, along_rows, along_filters = topology.lay(ways)
+        along_pixels = topology.joined(along_batch, along_rows)
+        along_channels = along_filters if self.groups == 1 else ()
+        step, span = self._window
+        size = share.pixels, share.filters // share.groups, math.prod(self.w[:3])
+        split = ("batch",), ("rows",), (), ("filters",)
+        return Plan(
+            dict(zip(("batch", "rows", "filters"), ways, strict=True)),
+            (split, ((), (), ("batch", "rows"), ("filters",))),
+            split,
+            collective_time(spec, "all-gather", item * share.images, along_channels)
+            + collective_time(spec, "all-gather", item * share.weights, along_pixels)
+            + halo_time(spec, item * share.row * max(0, span - step), along_rows)
+            + product_time(spec, *size, self.dtype, share.groups, share.read + share.weights),
+            self.device_bytes(ways),
+        )
+
+    @cached_property
+    def _window(self) -> tuple[int, int]:
+        """How far down a window steps, and how far it reaches."""
+        return pair(self.stride)[0], (self.w[0] - 1) * pair(self.dilation)[0] + 1
+
+    def _share(self, ways: Ways) -> _Share:
+        x, w, y, (step, span) = self.x, self.w, self.result, self._window
+        batch, rows, filters = map(_part, (y[0], y[1], y[3]), ways)
+        groups, own_rows = max(1, self.groups // ways[2]), _part(x[1], ways[1])
+        row, taps = batch * x[2] * w[2] * groups, w[0] * w[1] * filters
+        read = row * ((rows - 1) * step + span if ways[1] > 1 else x[1])
+        stored = taps * _stored(w[2], ways[0] * ways[1]) + (read if ways[1] > 1 else 0)
+        if self.groups == 1:
+            stored += batch * own_rows * x[2] * _stored(x[3], ways[2])
+        pixels = batch * rows * y[2]
+        return _Share(pixels, filters, groups, row * own_rows, taps * w[2], row, read, stored)
 
 
 Work = Product | Convolution
@@ -148,10 +179,10 @@ Work = Product | Convolution
 def best_plan(work: Work, topology: Topology) -> Plan:
     """The fastest plan that fits the devices' memory, and does not squander it."""
     require_fit(work, topology.ask, topology.memory_bytes)
-    plans = work.plans(topology, topology.spec or _STAND_IN)
     most = min(topology.memory_bytes, _MOST_WASTE * _needed(work, topology.devices))
-    fitting = (plan for plan in plans if plan.device_bytes <= most)
-    return min(fitting, key=lambda plan: plan.time.total_s)
+    fitting = (ways for ways in work.choices(topology.devices) if work.device_bytes(ways) <= most)
+    plans = (work.plan(ways, topology, topology.spec or _STAND_IN) for ways in fitting)
+    return min(plans, key=lambda plan: plan.time.total_s)
 
 
 def fits(work: Work, ask: Ask, memory_bytes: int) -> bool:
@@ -169,14 +200,11 @@ def require_fit(work: Work, ask: Ask, memory_bytes: int) -> None:
         )
 
 
-@lru_cache(maxsize=1024)
 def _needed(work: Work, devices: int) -> int:
-    """The memory of the leanest plan, which does not depend on how the devices are joined."""
-    anywhere = Topology(Ask(ANY, devices), (), 0, None)
-    return min(plan.device_bytes for plan in work.plans(anywhere, _STAND_IN))
+    return min(map(work.device_bytes, work.choices(devices)))
 
 
-def _triples(count: int) -> Iterator[tuple[int, int, int]]:
+def _triples(count: int) -> Iterator[Ways]:
     """Every way to write `count` as three factors, those with a large first one first."""
     small = [factor for factor in range(1, math.isqrt(count) + 1) if count % factor == 0]
     factors = sorted({*small, *(count // factor for factor in small)}, reverse=True)

@@ -1,7 +1,6 @@
 """How a job's devices are joined, and how the axes of a mesh are laid on that."""
 
 import math
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,8 +21,6 @@ _TRAINIUM_EDGE = 4
 _USUAL_HOST = 8
 _MOST_DEVICES = 2**14
 """Where the search for an allocation that fits gives up."""
-_TRIED_IN_TURN = 140
-"""Every TPU slice, and gangs of a thousand. Past that the search bisects, to stay quick."""
 
 
 class Span(NamedTuple):
@@ -126,13 +123,9 @@ def remedy(ask: Ask, memory_bytes: int, fits: Callable[[Ask, int], bool]) -> str
     if not ask.count:
         return "Give the job more memory, or a GPU."
     kind, whole = "slice" if ask.shape else "allocation", memory_bytes * WHOLE // ask.milli
-    larger = list(_larger(ask))
-    found = next((each for each in larger[:_TRIED_IN_TURN] if fits(each, whole)), None)
-    if found is None:
-        first = bisect_left(larger, True, _TRIED_IN_TURN, key=lambda each: fits(each, whole))
-        found = larger[first] if first < len(larger) else None
-    if found:
-        return f"The smallest {kind} that would fit is {found}."
+    for larger in _larger(ask):
+        if fits(larger, whole):
+            return f"The smallest {kind} that would fit is {larger}."
     return f"No {ask.gpu} {kind} would fit it."
 
 

@@ -17,7 +17,8 @@ sizes, dtypes = st.integers(1, 40), st.sampled_from(["float32", "bf16"])
 
 
 def carry_out(data, work, topology, shapes, compute):
-    plan = data.draw(st.sampled_from([*work.plans(topology, topology.spec)]))
+    ways = data.draw(st.sampled_from([*work.choices(topology.devices)]))
+    plan = work.plan(ways, topology, topology.spec)
     allocated = np.zeros(topology.devices, int)
 
     def allocate(device, shape, dtype):
