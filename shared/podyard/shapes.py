@@ -1,6 +1,7 @@
 """The shapes that the kernels take and give. It needs no numpy, so intake can ask it too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import index
 
 from podyard.errors import Code, PodyardError
 
@@ -22,8 +23,15 @@ def spell(shape: Sequence[int]) -> str:
 
 def pair(value: Pair) -> tuple[int, int]:
     """Height and width, from one number for both or a pair."""
-    height, width = value if isinstance(value, Sequence) else (value, value)
-    return height, width
+    if type(value) is int:
+        return value, value
+    try:
+        height, width = value if isinstance(value, Iterable) else (value, value)
+        return index(height), index(width)
+    except (TypeError, ValueError):
+        raise _refuse(
+            f"Give a whole number, or two for a height and a width, not {value!r:.40}."
+        ) from None
 
 
 def matmul_shape(a: Shape, b: Shape) -> Shape:

@@ -3,9 +3,9 @@
 There is no BLAS inside. Calls release the GIL, and give the same bits at any number of threads.
 """
 
+from podyard.kernels._compile import warm_up
 from podyard.kernels._conv import conv2d
 from podyard.kernels._matmul import matmul
 from podyard.kernels._threads import Cancel, Cancelled
-from podyard.kernels._warm import warm_up
 
 __all__ = ["Cancel", "Cancelled", "conv2d", "matmul", "warm_up"]

@@ -1,44 +1,59 @@
 """Arrays that are safe to hand to code that works on raw addresses."""
 
-import threading
+import ctypes
+import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from podyard.kernels._blocks import FLOAT, Floats
+from podyard.kernels._target import LINE
 from podyard.shapes import Shape, spell
 
-_CACHE_LINE = 64
-_scratch = threading.local()
+Floats = NDArray[np.float32]
+
+_FLOAT32 = np.dtype(np.float32)
+_WORTH_ALIGNING = 16_384
+_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def operand(value: ArrayLike, name: str) -> Floats:
-    """`value` as aligned, C-ordered, native float32; a copy only if it is not that already."""
+    """`value` as aligned, native float32 in any order; a copy only if it is not that already."""
     array = np.asarray(value)
+    if array.dtype is _FLOAT32 and array.flags.aligned:
+        return array
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}, but the kernels take real numbers.")
-    array = np.asarray(array, np.float32, order="C")
-    return array if array.flags.aligned else array.copy()
+    return array.astype(_FLOAT32, copy=not array.flags.aligned)
 
 
 def result(shape: Shape, out: Floats | None, *operands: Floats) -> Floats:
     if out is None:
-        return np.empty(shape, np.float32)
-    if out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
+        size = math.prod(shape)
+        return np.empty(shape, _FLOAT32) if size < _WORTH_ALIGNING else aligned(size).reshape(shape)
+    if out.shape != shape or out.dtype != _FLOAT32 or not out.flags.carray:
         raise ValueError(f"out must be a writable, C-ordered float32 array of {spell(shape)}.")
-    if any(np.may_share_memory(out, other) for other in operands):
-        raise ValueError("out must not overlap an operand.")
+    for other in operands:
+        if np.may_share_memory(out, other):
+            raise ValueError("out must not overlap an operand.")
     return out
 
 
-def address(array: Floats) -> int:
-    return array.ctypes.data
+def aligned(floats: int) -> Floats:
+    """Starts on a cache line. numpy's own arrays seldom do, so each wide store would touch two."""
+    buffer = np.empty(floats + LINE, _FLOAT32)
+    start = -address(buffer) % LINE
+    return buffer[start : start + floats]
 
 
-def scratch(floats: int) -> int:
-    """The address of this thread's own buffer, on a cache line. It lasts until the next call."""
-    if getattr(_scratch, "floats", 0) < floats:
-        _scratch.buffer = np.empty(floats + _CACHE_LINE // FLOAT, np.float32)
-        _scratch.floats = floats
-        _scratch.address = -(-address(_scratch.buffer) // _CACHE_LINE) * _CACHE_LINE
-    return int(_scratch.address)
+def address(array: NDArray[Any]) -> int:
+    """Counted in floats.
+
+    This reads the field that numpy's C API calls `PyArray_DATA`, the first after the object's
+    header. Three of `array.ctypes.data` would take longer than all the rest of a small product.
+    """
+    return _word_at(id(array) + _HEADER).value >> 2
+
+
+if address(_probe := np.empty(1)) != _probe.ctypes.data >> 2:
+    raise ImportError(f"The kernels do not know how numpy {np.__version__} lays out its arrays.")

@@ -1,24 +1,21 @@
-"""2D convolution as an indirect product: no window of the image is ever copied out.
-
-In NHWC, one row of a filter's window is one contiguous run of the image. So the tile is given each
-pixel's corner and the runs' offsets from it, and HWIO weights are already a K x N matrix.
-"""
+"""2D convolution: which path suits a layer."""
 
 from functools import lru_cache
+from operator import index
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from podyard.kernels._arrays import address, operand, result, scratch
-from podyard.kernels._blocks import FLOAT, Floats, Offsets, even_step, pack_panels, sweep
-from podyard.kernels._target import compiled
-from podyard.kernels._threads import Cancel, spread
-from podyard.kernels._tile import COLUMNS, ROWS, is_set
-from podyard.shapes import Pair, conv2d_shape, pair
+from podyard.kernels._arrays import Floats, address, operand, result
+from podyard.kernels._direct import direct
+from podyard.kernels._matmul import matmul
+from podyard.kernels._problems import Layer
+from podyard.kernels._target import LANES
+from podyard.kernels._threads import Cancel, Job, thread_limit
+from podyard.kernels._winograd import Winograd, suits
+from podyard.shapes import Pair, pair
 
-_DEPTH = 640
-_WIDTH = 256
-_PIXELS = 16 * ROWS
+_layer = lru_cache(maxsize=256)(Layer.of)
 
 
 def conv2d(
@@ -29,6 +26,7 @@ def conv2d(
     *,
     dilation: Pair = 1,
     groups: int = 1,
+    winograd: bool = True,
     threads: int | None = None,
     out: Floats | None = None,
     cancel: Cancel | None = None,
@@ -37,120 +35,36 @@ def conv2d(
 
     `stride`, `padding` and `dilation` are one number, or a height and a width. The padding is
     zeros. With `groups`, each share of the filters reads only its own share of the channels.
+    `winograd=False` forbids the fast path for 3x3 and 5x5 filters, which rounds a little more.
     """
-    images, weights = operand(x, "x"), operand(w, "w")
-    shape = conv2d_shape(images.shape, weights.shape, stride, padding, dilation, groups)
-    y = result(shape, out, images, weights)
+    images, weights, threads = operand(x, "x"), operand(w, "w"), thread_limit(threads)
+    groups = index(groups)
+    layer = _layer(images.shape, weights.shape, pair(stride), pair(padding), pair(dilation), groups)
+    y = result(layer.shape, out, images, weights)
     if 0 in (y.size, weights.size):
         y.fill(0)
         return y
-    images = _padded(images, *pair(padding))
-    _, height, width, channels = images.shape
-    filter_height, filter_width, depth, filters = weights.shape
-    down, across = map(int, pair(stride))
-    steps = height * width * channels, down * width * channels, across * channels
-    gap_down, gap_across = map(int, pair(dilation))
-    whole_rows = groups == 1 and gap_across == 1
-    starts = tuple(
-        (row * gap_down * width + column * gap_across) * channels
-        for row in range(filter_height)
-        for column in range(1 if whole_rows else filter_width)
-    )
-    runs, cuts = _runs(starts, depth * (filter_width if whole_rows else 1))
-    x_at, w_at, y_at = address(images), address(weights), address(y)
-
-    def work(pixel: int, end_pixel: int, column: int, end_column: int, flag: int) -> None:
-        _convolve(
-            (x_at, w_at + FLOAT * column, y_at + FLOAT * column),
-            (pixel, end_pixel),
-            (y.shape[1], y.shape[2], filters),
-            steps,
-            runs,
-            cuts,
-            end_column - column,
-            even_step(end_column - column, _WIDTH, COLUMNS),
-            scratch(_DEPTH * _WIDTH),
-            flag,
-        )
-
-    for _ in range(groups):
-        size = y.size // filters, filters // groups, weights.size // filters
-        spread(work, size, threads, cancel)
-        x_at, w_at, y_at = x_at + FLOAT * depth, w_at + FLOAT * size[1], y_at + FLOAT * size[1]
+    images, weights = np.ascontiguousarray(images), np.ascontiguousarray(weights)
+    if layer.window == layer.stride == (1, 1) and layer.padding == (0, 0) and groups == 1:
+        pixels, rows = images.reshape(-1, layer.channels), y.reshape(-1, layer.filters)
+        matmul(pixels, weights[0, 0], threads=threads, out=rows, cancel=cancel)
+        return y
+    if 1 < groups == layer.channels < layer.filters <= groups * LANES // 4:
+        # A few filters to a channel would leave the tile's vectors mostly empty.
+        images = images.repeat(layer.filters // groups, axis=3)
+        layer = layer._replace(channels=layer.filters, groups=layer.filters)
+    addresses = address(images), address(weights), address(y)
+    fast = _winograd(layer, threads) if winograd else None
+    if not (fast and fast.run(*addresses, cancel)):
+        _direct(layer, threads).run(*addresses, cancel)
     return y
 
 
-def _padded(images: Floats, above: int, beside: int) -> Floats:
-    if not (above or beside):
-        return images
-    count, height, width, channels = images.shape
-    padded = np.empty((count, height + 2 * above, width + 2 * beside, channels), np.float32)
-    padded[:, :above] = padded[:, above + height :] = 0
-    padded[:, :, :beside] = padded[:, :, beside + width :] = 0
-    padded[:, above : above + height, beside : beside + width] = images
-    return padded
+@lru_cache(maxsize=256)
+def _winograd(layer: Layer, threads: int) -> Winograd | None:
+    return Winograd(layer, threads) if suits(layer) else None
 
 
 @lru_cache(maxsize=256)
-def _runs(starts: tuple[int, ...], run_length: int) -> tuple[Offsets, Offsets]:
-    """A window as runs of (offset, length), and where to cut them into groups that fit in cache."""
-    piece = even_step(run_length, _DEPTH)
-    runs = [
-        (first + start, min(piece, run_length - start))
-        for first in starts
-        for start in range(0, run_length, piece)
-    ]
-    in_a_group = even_step(len(runs), _DEPTH // piece)
-    return np.array(runs, np.int64), np.array(
-        [*range(0, len(runs), in_a_group), len(runs)], np.int64
-    )
-
-
-@compiled
-def _convolve(
-    addresses: tuple[int, int, int],
-    pixels: tuple[int, int],
-    y_shape: tuple[int, int, int],
-    steps: tuple[int, int, int],
-    runs: Offsets,
-    groups: Offsets,
-    n: int,
-    width_step: int,
-    panels: int,
-    flag: int,
-) -> None:
-    """Compute `n` output channels for a range of pixels, counted through the whole batch."""
-    (x, w, y), (first, end), (y_height, y_width, filters) = addresses, pixels, y_shape
-    corners = np.empty(_PIXELS, np.int64)
-    for column in range(0, n, width_step):
-        width, start = min(width_step, n - column), 0
-        for group in range(len(groups) - 1):
-            these = runs[groups[group] : groups[group + 1]]
-            depth = 0
-            for run in range(len(these)):
-                depth += these[run, 1]
-            pack_panels(panels, w + FLOAT * (start * filters + column), filters, depth, width)
-            for pixel in range(first, end, _PIXELS):
-                if is_set(flag):
-                    return
-                count = min(_PIXELS, end - pixel)
-                _find_corners(corners, pixel, count, y_height, y_width, steps)
-                block = y + FLOAT * (pixel * filters + column)
-                sweep(x, corners, these, panels, depth, block, filters, count, width, start > 0)
-            start += depth
-
-
-@compiled
-def _find_corners(
-    corners: Offsets, pixel: int, count: int, height: int, width: int, steps: tuple[int, int, int]
-) -> None:
-    """Where the windows of `count` pixels begin. The last is repeated to fill `corners`."""
-    image, row, column = pixel // (height * width), pixel // width % height, pixel % width
-    for i in range(len(corners)):
-        corners[i] = image * steps[0] + row * steps[1] + column * steps[2]
-        if i < count - 1:
-            column += 1
-            if column == width:
-                column, row = 0, row + 1
-                if row == height:
-                    row, image = 0, image + 1
+def _direct(layer: Layer, threads: int) -> Job:
+    return direct(layer, threads)

@@ -1,0 +1,211 @@
+"""Convolution as an indirect product: no window of the image is ever copied out.
+
+In NHWC, one row of a filter's window is one contiguous run of the image. So the tile is given each
+pixel's corner and the runs' offsets from it, and HWIO weights are already a K x N matrix. A task
+pads only the band of the image that it reads, in its own scratch memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
+from podyard.kernels._compile import emitted, reader, routine
+from podyard.kernels._ir import Emitter, Int, Sum
+from podyard.kernels._moves import clear, copy, pack
+from podyard.kernels._problems import Layer
+from podyard.kernels._target import L2, LANES, LINE
+from podyard.kernels._threads import Job, peek, poke
+from podyard.kernels._tile import COLUMNS, ROWS, Matrix, Panels, Windows, sweep
+
+_DEPTH = 640
+_PIXELS = 256 * ROWS
+"""The most between two looks at the cancel flag."""
+_STRIP = 8
+"""The pixels that a depthwise filter works on at once."""
+_WORD = 2
+"""The size of a table's entry, in floats."""
+
+
+class _Plan(NamedTuple):
+    """Pixels are counted through the whole batch. Offsets are in the padded images."""
+
+    height: int
+    row_length: int
+    above: int
+    beside: int
+    padded_height: int
+    padded_row_length: int
+    out_height: int
+    out_width: int
+    step_down: int
+    step_across: int
+    reach: int
+    """From a window's corner to just past its last number."""
+    pixels: int
+    filters: int
+    groups: int
+    group_channels: int
+    run_count: int
+    run_length: int
+    runs_at_once: int
+    depth: int
+    """How much of a run is taken at once."""
+    task_pixels: int
+    task_filters: int
+    across: int
+    panel: int
+    panel_gap: int
+    corners_at: int
+    band_at: int
+    """Zero if there is no padding."""
+
+
+_read = reader(_Plan)
+_RUNS_AT = _WORD * len(_Plan._fields)
+
+
+def direct(layer: Layer, threads: int) -> Job:
+    channels, (above, beside) = layer.channels, layer.padding
+    padded_height, row_length = layer.height + 2 * above, (layer.width + 2 * beside) * channels
+    steps = layer.stride[0] * row_length, layer.stride[1] * channels
+    runs, run_length = _runs(layer, row_length)
+    reach = runs[-1] + run_length + channels - layer.group_channels
+    depth = even_step(run_length, _DEPTH)
+    runs_at_once = even_step(len(runs), _DEPTH // depth) if depth == run_length else 1
+
+    n = layer.filters // layer.groups
+    panel = even_step(n, COLUMNS, LANES)
+    most = _PIXELS
+    if above or beside or layer.groups > 1:
+        # The band should stay in L2, unless it would then be mostly overlap with the next.
+        floats_a_pixel = pieces(steps[0], layer.out_width)
+        most = max(min(most, L2 // 4 // floats_a_pixel), reach // floats_a_pixel)
+        most = max(most, 4 * _STRIP if layer.depthwise else 64 * ROWS)
+    threads = worth(threads, layer.multiply_adds * (4 if layer.depthwise else 1))
+    task_pixels, task_filters, tasks = grid(
+        (layer.pixels, n),
+        (most, L2 // 2 // (depth * runs_at_once)),
+        (_STRIP if layer.depthwise else ROWS, panel),
+        (12, 4),
+        threads,
+    )
+
+    gap = spaced(panel * depth * runs_at_once)
+    corners_at = 0 if layer.depthwise else task_filters // panel * gap
+    band_at = corners_at + round_up(_WORD * task_pixels, LINE)
+    first = np.arange(0, layer.pixels, task_pixels)
+    ends = np.stack([first, np.minimum(first + task_pixels, layer.pixels) - 1])
+    image, row, column = np.unravel_index(ends, layer.shape[:3])
+    corners = image * padded_height * row_length + row * steps[0] + column * steps[1]
+    band = int((corners[1] - corners[0]).max()) + reach if above or beside else 0
+
+    plan = _Plan(
+        *(layer.height, layer.width * channels, above, beside * channels),
+        *(padded_height, row_length, layer.out_height, layer.out_width, *steps, reach),
+        *(layer.pixels, layer.filters, layer.groups, layer.group_channels),
+        *(len(runs), run_length, runs_at_once, depth),
+        *(task_pixels, task_filters, pieces(n, task_filters), panel, gap),
+        *(corners_at, band and band_at),
+    )
+    kernel = _depthwise if layer.depthwise else _direct
+    return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=runs)
+
+
+def _runs(layer: Layer, row_length: int) -> tuple[list[int], int]:
+    """A window as runs: their offsets from its corner, and their length."""
+    (rows, columns), (down, across) = layer.window, layer.dilation
+    joined = columns if layer.groups == 1 and across == 1 and not layer.depthwise else 1
+    offsets = [
+        row * down * row_length + column * across * layer.channels
+        for row in range(rows)
+        for column in range(0, columns, joined)
+    ]
+    return offsets, joined * layer.group_channels
+
+
+@routine
+def _direct(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
+    p = _read(plan)
+    first, left = task // p.across * p.task_pixels, task % p.across * p.task_filters
+    n = p.filters // p.groups
+    count, width = min(p.task_pixels, p.pixels - first), min(p.task_filters, n - left)
+    x, corners = _prepare(plan, x, first, count, scratch), scratch + p.corners_at
+    for group in range(p.groups):
+        column = group * n + left
+        for run in range(0, p.run_count, p.runs_at_once):
+            runs, run_count = plan + _RUNS_AT + _WORD * run, min(p.runs_at_once, p.run_count - run)
+            for start in range(0, p.run_length, p.depth):
+                length, k = min(p.depth, p.run_length - start), run * p.run_length + start
+                depth, source = run_count * length, x + group * p.group_channels + start
+                panels = Panels(scratch, p.panel, p.panel, p.panel_gap, 0)
+                pack(panels, Matrix(w + k * p.filters + column, p.filters), depth, width)
+                for done in range(0, count, _PIXELS):
+                    if peek(flag, 0):
+                        return 0
+                    windows = Windows(source, 0, corners + _WORD * done, runs, run_count, length)
+                    block = Matrix(y + (first + done) * p.filters + column, p.filters)
+                    sweep(windows, panels, block, min(_PIXELS, count - done), width, k)
+    return 0
+
+
+@routine
+def _depthwise(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
+    """Each channel has one filter of its own, so a vector holds neighbouring channels."""
+    p = _read(plan)
+    first = task * p.task_pixels
+    count = min(p.task_pixels, p.pixels - first)
+    x = _prepare(plan, x, first, count, scratch)
+    windows = Windows(x, 0, scratch + p.corners_at, plan + _RUNS_AT, p.run_count, p.filters)
+    for pixel in range(0, count, _STRIP):
+        if peek(flag, 0):
+            break
+        _strip(windows, w, y + first * p.filters, pixel, count - 1)
+    return 0
+
+
+@emitted
+def _strip(emit: Emitter, x: Windows, w: Int, y: Int, first: Int, last: Int) -> None:
+    pixels = [(first + i).at_most(last) for i in range(_STRIP)]
+    corners = [x.at + emit.word(x.corners, pixel) for pixel in pixels]
+    for channel, mask in emit.vectors(x.length):
+        sums = [Sum(emit) for _ in pixels]
+        for tap in emit.loop(x.run_count):
+            weights = emit.load(w, tap * x.length + channel, mask)
+            offset = emit.word(x.runs, tap) + channel
+            for corner, total in zip(corners, sums, strict=True):
+                total.add_product(emit.load(corner, offset, mask), weights)
+        for pixel, total in zip(pixels, sums, strict=True):
+            emit.store(total.value, y + pixel * x.length, channel, mask)
+
+
+@routine
+def _prepare(plan: int, x: int, first: int, count: int, scratch: int) -> int:
+    """List the corners of `count` pixels and pad their band. Returns what corners count from."""
+    p = _read(plan)
+    corners, line, column = scratch + p.corners_at, first // p.out_width, first % p.out_width
+    image, row = line // p.out_height, line % p.out_height
+    for i in range(count):
+        corner = image * p.padded_height * p.padded_row_length + row * p.step_down
+        poke(corners, i, corner + column * p.step_across)
+        column += 1
+        if column == p.out_width:
+            column, row = 0, row + 1
+            if row == p.out_height:
+                row, image = 0, image + 1
+    if not p.band_at:
+        return x
+
+    start, end = peek(corners, 0), peek(corners, count - 1) + p.reach
+    origin, cleared = scratch + p.band_at - start, start
+    for line in range(start // p.padded_row_length, (end - 1) // p.padded_row_length + 1):
+        image, row = line // p.padded_height, line % p.padded_height - p.above
+        inside = line * p.padded_row_length + p.beside
+        low, high = max(inside, start), min(inside + p.row_length, end)
+        if (row >= 0) & (row < p.height) & (low < high):
+            clear(origin + cleared, low - cleared)
+            source = x + (image * p.height + row) * p.row_length
+            copy(origin + low, source + low - inside, high - low)
+            cleared = high
+    clear(origin + cleared, end - cleared)
+    return origin

@@ -1,0 +1,216 @@
+"""A small language for writing vector code as LLVM IR.
+
+An address is an integer that counts floats: the address in bytes, over four. So the address of
+`a[i, j]` is `a + i * stride + j`, here and in all the kernels. Nothing checks bounds.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from podyard.kernels._target import LANES
+
+Vector = Any
+Mask = Any
+Word = Any
+"""A named tuple's field: an `int` in a routine, and an `Int` in an emitted function."""
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+_FLOAT = ir.FloatType()
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+_INDICES = ir.VectorType(I32, LANES)
+
+
+class Int:
+    """An integer, or a truth value, that is known only when the code runs."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self._builder, self.value = builder, value
+
+    def _apply(self, operation: Any, other: "Int | int") -> "Int":
+        return Int(self._builder, operation(self.value, _value(other)))
+
+    def _compare(self, how: str, other: "Int | int") -> "Int":
+        return Int(self._builder, self._builder.icmp_signed(how, self.value, _value(other)))
+
+    def __add__(self, other: "Int | int") -> "Int":
+        return self._apply(self._builder.add, other)
+
+    def __sub__(self, other: "Int | int") -> "Int":
+        return self._apply(self._builder.sub, other)
+
+    def __mul__(self, other: "Int | int") -> "Int":
+        return self._apply(self._builder.mul, other)
+
+    def __floordiv__(self, other: "Int | int") -> "Int":
+        return self._apply(self._builder.udiv, other)
+
+    def __and__(self, other: "Int | int") -> "Int":
+        return self._apply(self._builder.and_, other)
+
+    def __lt__(self, other: "Int | int") -> "Int":
+        return self._compare("<", other)
+
+    def __ge__(self, other: "Int | int") -> "Int":
+        return self._compare(">=", other)
+
+    def equals(self, other: "Int | int") -> "Int":
+        return self._compare("==", other)
+
+    def within(self, size: "Int | int") -> "Int":
+        """Whether it is in `range(size)`."""
+        return Int(self._builder, self._builder.icmp_unsigned("<", self.value, _value(size)))
+
+    def pick(self, if_true: "Int | int", if_false: "Int | int") -> "Int":
+        chosen = self._builder.select(self.value, _value(if_true), _value(if_false))
+        return Int(self._builder, chosen)
+
+    def at_most(self, limit: "Int | int") -> "Int":
+        return (self < limit).pick(self, limit)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _value(number: Int | int) -> Any:
+    return number.value if isinstance(number, Int) else I64(number)
+
+
+class Sum:
+    """A vector that a loop adds to. LLVM keeps it in a register."""
+
+    def __init__(self, emit: "Emitter") -> None:
+        self._emit, self._slot = emit, cgutils.alloca_once_value(emit.builder, emit.constant(0))
+
+    @property
+    def value(self) -> Vector:
+        return self._emit.builder.load(self._slot)
+
+    def add(self, vector: Vector) -> None:
+        self._emit.builder.store(self._emit.builder.fadd(self.value, vector), self._slot)
+
+    def add_product(self, a: Vector, b: Vector) -> None:
+        self._emit.builder.store(self._emit.multiply_add(a, b, self.value), self._slot)
+
+
+class Emitter:
+    """Control flow is written as Python loops, whose bodies emit the code of each branch."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def when(self, condition: Int) -> AbstractContextManager[None]:
+        return self.builder.if_then(condition.value)  # type: ignore[no-any-return]
+
+    def either(self, condition: Int) -> Iterator[bool]:
+        """Emit the body twice, once for each value of `condition`."""
+        with self.builder.if_else(condition.value) as arms:
+            for value, arm in zip((True, False), arms, strict=True):
+                with arm:
+                    yield value
+
+    def lookup(self, table: Int, indices: list[Int], otherwise: list[Int]) -> list[Int]:
+        """Entries of `table`, or `otherwise` if its address is zero."""
+        slots = [cgutils.alloca_once_value(self.builder, each.value) for each in otherwise]
+        with self.when(table >= 1):
+            for slot, index in zip(slots, indices, strict=True):
+                self.builder.store(self.word(table, index).value, slot)
+        return [Int(self.builder, self.builder.load(slot)) for slot in slots]
+
+    def loop(self, stop: Int | int, step: int = 1) -> Iterator[Int]:
+        """Emit the body once, to run for each of `range(0, stop, step)`."""
+        with cgutils.for_range_slice(self.builder, I64(0), _value(stop), I64(step)) as (index, _):
+            yield Int(self.builder, index)
+            latch = self.builder.block
+        # The bodies are unrolled by hand. More of it costs seconds to compile, and gains nothing.
+        latch.terminator.set_metadata("llvm.loop", _NotUnrolled(self.builder.module))
+
+    def masks(self, count: Int) -> Iterator[Mask]:
+        """Emit the body for a whole vector, with no mask, and for one of only `count` lanes."""
+        for whole in self.either(count >= LANES):
+            yield None if whole else self._first_lanes(count)
+
+    def vectors(self, count: Int) -> Iterator[tuple[Int, Mask]]:
+        """The offset and mask of each vector in `count` floats. Only the last has a mask."""
+        whole = count & -LANES
+        for offset in self.loop(whole, LANES):
+            yield offset, None
+        with self.when(whole < count):
+            yield whole, self._first_lanes(count - whole)
+
+    def pointer(self, address: Int | int, offset: Int | int = 0, element: Any = _FLOAT) -> Any:
+        start = self.builder.inttoptr(_value(address * 4), element.as_pointer())
+        return self.builder.gep(start, [_value(offset)])
+
+    def word(self, table: Int | int, index: Int | int) -> Int:
+        """An entry of a table of 64-bit integers."""
+        return Int(self.builder, self.builder.load(self.pointer(table, index, I64)))
+
+    def load(self, address: Int | int, offset: Int | int = 0, mask: Mask = None) -> Vector:
+        """Lanes outside `mask` are not touched, and read as zero."""
+        source = self.builder.bitcast(self.pointer(address, offset), _VECTOR.as_pointer())
+        if mask is None:
+            return self.builder.load(source, align=4)
+        name = f"llvm.masked.load.v{LANES}f32.p0"
+        return self.call(name, _VECTOR, source, I32(4), mask, self.constant(0))
+
+    def store(
+        self, value: Vector, address: Int | int, offset: Int | int = 0, mask: Mask = None
+    ) -> None:
+        target = self.builder.bitcast(self.pointer(address, offset), _VECTOR.as_pointer())
+        if mask is None:
+            self.builder.store(value, target, align=4)
+        else:
+            self.call(f"llvm.masked.store.v{LANES}f32.p0", None, value, target, I32(4), mask)
+
+    def broadcast(self, address: Int | int, offset: Int | int) -> Vector:
+        """One float, in every lane."""
+        return self._splat(self.builder.load(self.pointer(address, offset)))
+
+    def prefetch(self, address: Int | int, offset: Int | int = 0, level: int = 1) -> None:
+        """Ask for a line to be brought into that level of cache. Any address is safe."""
+        line = self.builder.bitcast(self.pointer(address, offset), cgutils.voidptr_t)
+        self.call("llvm.prefetch.p0", None, line, I32(0), I32(4 - level), I32(1))
+
+    def constant(self, number: float) -> Vector:
+        return _VECTOR([float(number)] * LANES)
+
+    def multiply_add(self, a: Vector, b: Vector, c: Vector) -> Vector:
+        return self.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
+
+    def shuffle(self, a: Vector, b: Vector, lanes: list[int]) -> Vector:
+        """The lanes of `b` are numbered after those of `a`."""
+        return self.builder.shuffle_vector(a, b, _INDICES(lanes))
+
+    def total(self, vector: Vector) -> Any:
+        """The sum of the lanes, in a fixed order."""
+        half = LANES
+        while half := half // 2:
+            upper = self.shuffle(vector, vector, [lane ^ half for lane in range(LANES)])
+            vector = self.builder.fadd(vector, upper)
+        return self.builder.extract_element(vector, I32(0))
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result or ir.VoidType(), [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, arguments)
+
+    def _splat(self, scalar: Any) -> Any:
+        blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+        return self.shuffle(self.builder.insert_element(blank, scalar, I32(0)), blank, [0] * LANES)
+
+    def _first_lanes(self, count: Int) -> Mask:
+        limits = self._splat(self.builder.trunc(count.value, I32))
+        return self.builder.icmp_signed("<", _INDICES(list(range(LANES))), limits)
+
+
+class _NotUnrolled(ir.MDValue):  # type: ignore[misc]
+    """A loop's metadata. LLVM wants it to name itself, which llvmlite's own class cannot hash."""
+
+    __hash__ = object.__hash__
+
+    def __init__(self, module: Any) -> None:
+        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+        super().__init__(module, [self, hint], str(len(module.metadata)))

@@ -1,0 +1,65 @@
+"""The sizes of one product or one convolution, from which a path makes its plan."""
+
+import math
+from typing import NamedTuple
+
+from podyard.shapes import Shape, conv2d_shape
+
+Two = tuple[int, int]
+
+
+class Product(NamedTuple):
+    """M x K times K x N. A stride is between rows, or between columns if the operand is turned."""
+
+    m: int
+    n: int
+    k: int
+    a_stride: int
+    a_turned: int
+    b_stride: int
+    b_turned: int
+
+    def flipped(self) -> "Product":
+        """The transpose of the result: B's transpose times A's."""
+        m, n, k, a_stride, a_turned, b_stride, b_turned = self
+        return Product(n, m, k, b_stride, 1 - b_turned, a_stride, 1 - a_turned)
+
+
+class Layer(NamedTuple):
+    images: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    filters: int
+    window: Two
+    stride: Two
+    padding: Two
+    dilation: Two
+    groups: int
+
+    @classmethod
+    def of(cls, x: Shape, w: Shape, stride: Two, pad: Two, dilation: Two, groups: int) -> "Layer":
+        _, *out = conv2d_shape(x, w, stride, pad, dilation, groups)
+        return cls._make([*x, *out, w[:2], stride, pad, dilation, groups])
+
+    @property
+    def shape(self) -> Shape:
+        return self.images, self.out_height, self.out_width, self.filters
+
+    @property
+    def pixels(self) -> int:
+        return self.images * self.out_height * self.out_width
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.groups
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups == self.channels == self.filters > 1
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.pixels * self.filters * math.prod(self.window) * self.group_channels

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_oracle import assert_agrees, correlate, fenced, normal
+from podyard import PodyardError, kernels
+
+LAYERS = {
+    "direct": ((2, 31, 29, 5), (7, 7, 5, 70), {"stride": 2, "padding": 3}),
+    "rows too long for one block": ((1, 9, 9, 450), (2, 3, 450, 300), {"padding": 1}),
+    "a long signal": ((1, 1, 20_000, 4), (1, 9, 4, 20), {"padding": (0, 4)}),
+    "widely dilated": ((1, 70, 70, 64), (3, 3, 64, 8), {"padding": 30, "dilation": 30}),
+    "one by one": ((2, 15, 15, 99), (1, 1, 99, 70), {}),
+    "grouped": ((2, 25, 25, 60), (3, 3, 20, 57), {"padding": 1, "groups": 3}),
+    "depthwise": ((3, 45, 45, 70), (3, 3, 1, 70), {"padding": 1, "groups": 70}),
+    "depthwise, doubled": ((2, 45, 45, 21), (3, 3, 1, 42), {"stride": 2, "groups": 21}),
+    "Winograd, shared filters": ((3, 30, 29, 33), (3, 3, 33, 70), {"padding": 1}),
+    "Winograd, filters in slices": ((1, 15, 16, 131), (3, 3, 131, 193), {"padding": 1}),
+    "Winograd, 5x5": ((1, 21, 20, 50), (5, 5, 50, 35), {"padding": 2}),
+}
+each_layer = pytest.mark.parametrize("layer", LAYERS)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+def operands(layer):
+    x, w, options = LAYERS[layer]
+    return normal(*x), normal(*w), options
+
+
+def assert_is_correlation(y, x, w, options):
+    exact = correlate(x, w, **options)
+    assert_agrees(y, exact, np.abs(exact[np.isfinite(exact)]).max(initial=0), 1e-5)
+
+
+def assert_agrees_in_bounds(x, w, options, at_end):
+    shape = kernels.conv2d(x, w, **options).shape
+    out = fenced(np.full(shape, np.nan, np.float32), at_end)
+    assert kernels.conv2d(fenced(x, at_end), fenced(w, at_end), **options, out=out) is out
+    assert_is_correlation(out, x, w, options)
+
+
+@settings(max_examples=120)
+@given(
+    image=pairs(7, 14),
+    window=pairs(1, 4),
+    groups=st.sampled_from([1, 2, 5, 19]),
+    in_a_group=st.just((1, 1)) | pairs(1, 4) | pairs(1, 70),
+    options=st.fixed_dictionaries(
+        {"stride": pairs(1, 3), "padding": pairs(0, 4), "dilation": pairs(1, 2)}
+    ),
+    at_end=st.booleans(),
+)
+def test_any_layer_agrees_with_float64_and_stays_in_bounds(
+    image, window, groups, in_a_group, options, at_end
+):
+    channels, filters = in_a_group
+    x, w = normal(2, *image, groups * channels), normal(*window, channels, groups * filters)
+    assert_agrees_in_bounds(x, w, options | {"groups": groups}, at_end)
+
+
+@settings(max_examples=30)
+@given(pairs(5, 22), st.sampled_from([3, 5]), pairs(16, 140), pairs(0, 6), st.booleans())
+def test_winograd_agrees_with_float64_and_stays_in_bounds(image, taps, channels, padding, at_end):
+    x, w = normal(2, *image, channels[0]), normal(taps, taps, *channels)
+    assert_agrees_in_bounds(x, w, {"padding": padding}, at_end)
+
+
+@each_layer
+def test_each_layer_takes_its_path_and_gives_the_same_bits_on_any_threads(layer):
+    x, w, options = operands(layer)
+    results = [kernels.conv2d(x, w, **options, threads=count) for count in (1, 2, 3, 7)]
+    assert len({result.tobytes() for result in results}) == 1
+    assert_is_correlation(results[0], x, w, options)
+    direct = kernels.conv2d(x, w, **options, winograd=False)
+    assert (direct != results[0]).any() == layer.startswith("Winograd")
+
+
+@each_layer
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_a_nan_or_an_infinity_goes_where_it_goes_in_numpy(layer, bad, spoiled):
+    *both, options = operands(layer)
+    both[spoiled][-1, -1, -1, -1] = bad
+    assert_is_correlation(kernels.conv2d(*both, **options), *both, options)
+
+
+def test_winograd_does_not_overflow_where_the_answer_is_finite():
+    x, w, options = operands("Winograd, shared filters")
+    x, w = np.sign(x) * np.float32(3e38), w * np.float32(1e-4)
+    assert_is_correlation(kernels.conv2d(x, w, **options), x, w, options)
+
+
+def test_without_winograd_whole_numbers_are_exact():
+    x, w, options = operands("Winograd, shared filters")
+    x, w = np.round(x * 9), np.round(w * 9)
+    y = kernels.conv2d(x, w, **options, winograd=False)
+    np.testing.assert_array_equal(y, correlate(x, w, **options))
+
+
+@each_layer
+def test_a_cancelled_convolution_stops(layer):
+    (x, w, options), cancel = operands(layer), kernels.Cancel()
+    out = kernels.conv2d(x, w, **options) * np.nan
+    cancel.set()
+    with pytest.raises(kernels.Cancelled):
+        kernels.conv2d(x, w, **options, out=out, cancel=cancel)
+    assert np.isnan(out).all()
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "y"),
+    [
+        ((0, 5, 5, 3), (3, 3, 3, 4), (0, 7, 7, 4)),
+        ((2, 5, 5, 0), (3, 3, 0, 4), (2, 7, 7, 4)),
+        ((2, 5, 5, 3), (3, 3, 3, 0), (2, 7, 7, 0)),
+        ((2, 0, 5, 3), (3, 3, 3, 4), (2, 2, 7, 4)),
+        ((9, 40, 0, 64), (3, 3, 64, 64), (9, 42, 2, 64)),
+    ],
+)
+def test_empty_arrays_give_empty_sums(x, w, y):
+    found = kernels.conv2d(normal(*x), normal(*w), padding=2)
+    np.testing.assert_array_equal(found, np.zeros(y, np.float32), strict=True)
+
+
+def test_views_in_pytorchs_layout_and_numpys_integers_work():
+    x, w = normal(2, 5, 9, 8).transpose(0, 2, 3, 1), normal(7, 5, 3, 2).transpose(2, 3, 1, 0)
+    y = kernels.conv2d(x, w, np.array([2, 1]), np.uint8(200), groups=np.int8(1))
+    assert_is_correlation(y, x, w, {"stride": (2, 1), "padding": 200})
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"groups": 3}, "6 channels, but w takes 3 in each of 3 groups"),
+        ({"groups": 0}, "groups .0. must be 1 or more"),
+        ({"groups": 2, "dilation": 4}, "dilated to 9x9, does not fit the padded 8x8"),
+        ({"groups": 2, "stride": 1.5}, "whole number.*1.5"),
+        ({"groups": 2, "padding": "same"}, "whole number.*'same'"),
+        ({"groups": 2, "padding": (1, 1, 1)}, "a height and a width"),
+    ],
+)
+def test_mistakes_are_named(options, words):
+    with pytest.raises(PodyardError, match=words):
+        kernels.conv2d(normal(1, 8, 8, 6), normal(3, 3, 3, 4), **options)

@@ -1,0 +1,135 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_oracle import assert_agrees, fenced, normal
+from podyard import PodyardError, kernels
+from podyard.kernels._dots import _dots
+from podyard.kernels._matmul import route
+from podyard.kernels._packed import _packed
+from podyard.kernels._streamed import _streamed
+
+LAYOUTS = {
+    "plain": lambda a, place: place(a),
+    "transposed": lambda a, place: place(a.T).T,
+    "upside down": lambda a, place: place(a[::-1])[::-1],
+    "part of wider rows": lambda a, place: place(np.hstack([a * np.nan, a]))[:, a.shape[1] :],
+    "every other column": lambda a, place: place(a.repeat(2, axis=1))[:, ::2],
+}
+layouts = st.sampled_from(list(LAYOUTS))
+sizes = st.integers(1, 9) | st.integers(1, 70) | st.integers(60, 300)
+
+# M, N, K, whether A and B are transposed, the kernel, and whether it computes the transpose.
+PATHS = {
+    "square": (301, 290, 1100, 0, 0, _packed, False),
+    "both transposed": (301, 290, 1100, 1, 1, _packed, False),
+    "tall": (5000, 37, 70, 0, 0, _packed, False),
+    "one column": (1003, 1, 5001, 0, 0, _dots, False),
+    "two columns": (1003, 2, 5001, 0, 0, _dots, False),
+    "two rows by a transpose": (2, 1003, 901, 0, 1, _dots, True),
+    "one row": (1, 7001, 301, 0, 0, _streamed, False),
+    "a few rows": (13, 1003, 901, 1, 0, _streamed, False),
+    "a transpose by a few columns": (1003, 13, 901, 1, 0, _streamed, True),
+}
+each_path = pytest.mark.parametrize("path", PATHS)
+
+
+def operands(path):
+    m, n, k, a_turned, b_turned = PATHS[path][:5]
+    return normal(k, m).T if a_turned else normal(m, k), normal(n, k).T if b_turned else normal(
+        k, n
+    )
+
+
+def assert_is_product(found, a, b):
+    with np.errstate(invalid="ignore"):
+        assert_agrees(found, a.astype(float) @ b, np.abs(a) @ np.abs(b))
+
+
+@settings(max_examples=300)
+@given(sizes, sizes, sizes | st.integers(500, 1200), layouts, layouts, st.booleans())
+def test_any_shape_and_layout_agrees_with_float64_and_stays_in_bounds(m, n, k, a_is, b_is, at_end):
+    def place(array):
+        return fenced(array, at_end)
+
+    a, b = LAYOUTS[a_is](normal(m, k), place), LAYOUTS[b_is](normal(k, n), place)
+    out = place(np.full((m, n), np.nan, np.float32))
+    assert kernels.matmul(a, b, out=out) is out
+    assert_is_product(out, a, b)
+
+
+@each_path
+def test_each_shape_takes_its_path_and_gives_the_same_bits_on_any_threads(path):
+    a, b = operands(path)
+    chosen = route(a.shape, a.strides, b.shape, b.strides, 1)
+    assert (chosen.job.kernel, chosen.flipped) == PATHS[path][5:]
+    results = [kernels.matmul(a, b, threads=count) for count in (1, 2, 3, 7)]
+    assert len({result.tobytes() for result in results}) == 1
+    assert_is_product(results[0], a, b)
+
+
+@each_path
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_a_nan_or_an_infinity_goes_where_it_goes_in_numpy(path, bad, spoiled):
+    both = operands(path)
+    both[spoiled][-1, -1], both[spoiled][0, 0] = bad, -bad
+    assert_is_product(kernels.matmul(*both), *both)
+
+
+@each_path
+def test_a_cancelled_product_stops(path):
+    (a, b), cancel = operands(path), kernels.Cancel()
+    out = np.full((len(a), b.shape[1]), np.nan, np.float32)
+    cancel.set()
+    with pytest.raises(kernels.Cancelled):
+        kernels.matmul(a, b, out=out, cancel=cancel)
+    assert np.isnan(out).all()
+
+
+def test_transposed_operands_are_not_copied():
+    a, b = operands("both transposed")
+    out = kernels.matmul(a, b, threads=1)
+    tracemalloc.start()
+    kernels.matmul(a, b, threads=1, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nbytes / 10
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        *[((0, 5), (5, 3)), ((4, 0), (0, 3)), ((4, 5), (5, 0)), ((0,), (0,)), ((4, 0), (0,))],
+        *[((99,), (99,)), ((70, 99), (99,)), ((99,), (99, 70)), ((1,), (1,))],
+    ],
+)
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_vectors_and_empty_arrays_give_what_numpy_gives(a, b, step):
+    a, b = (normal(*shape).repeat(abs(step), axis=0)[::step] for shape in (a, b))
+    assert_is_product(kernels.matmul(a, b), a, b)
+
+
+def test_other_kinds_of_real_array_are_rounded_to_float32():
+    whole = np.arange(12).reshape(3, 4)
+    unaligned = np.frombuffer(b"." + whole.astype("f").tobytes(), "f", offset=1).reshape(3, 4)
+    ones = np.broadcast_to(np.float32(1), (4, 2))
+    for a in (whole, whole.tolist(), whole.astype(">f4"), whole.astype("f2"), whole > 5, unaligned):
+        np.testing.assert_array_equal(kernels.matmul(a, ones), np.asarray(a, float) @ ones)
+
+
+def test_mistakes_are_named():
+    square = normal(3, 3)
+    with pytest.raises(PodyardError, match=r"2x3.*4x5"):
+        kernels.matmul(normal(2, 3), normal(4, 5))
+    with pytest.raises(TypeError, match="b has dtype complex"):
+        kernels.matmul(square, square * 1j)
+    with pytest.raises(ValueError, match="overlap"):
+        kernels.matmul(square, square, out=square)
+    with pytest.raises(ValueError, match="float32 array of 3x3"):
+        kernels.matmul(square, square, out=np.empty((3, 3)))
+    with pytest.raises(ValueError, match="threads must be"):
+        kernels.matmul(square, square, threads=0)
