@@ -11,6 +11,7 @@ from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
 from podyard.messages.facts import File, Outcome
 from podyard.units import Instant
+from podyard_gateway.tally import Tally
 from podyard_gateway.tokens import Users
 
 
@@ -24,6 +25,7 @@ class Left(msgspec.Struct, frozen=True):
 
 class GatewayState(CoreState):
     jobs: Jobs = msgspec.field(default_factory=Jobs)
+    tally: Tally = msgspec.field(default_factory=Tally)
     users: Users = msgspec.field(default_factory=Users)
 
 
@@ -40,7 +42,8 @@ class Gateway(Core[GatewayState]):
     def apply(self, event: ev.Event, at: Instant) -> None:
         self.state.roster.apply(event)
         if isinstance(event, ev.JobEvent):
-            job = self.state.jobs.apply(event, at)
+            if job := self.state.jobs.apply(event, at):
+                self.state.tally.count(event, job, at)
             if job and job.id not in self.state.jobs.live:
                 row = job.id, job.org, msgspec.msgpack.encode(_left_by(job))
                 self.history.execute("INSERT INTO jobs VALUES (?, ?, ?)", row)

@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 
 import anyio
 import uvicorn
-from litestar import Litestar, Response, get
+from litestar import Litestar
 
-from podyard import __version__
 from podyard.bus.leader import Leader
-from podyard_gateway import compute_api
+from podyard_gateway import compute_api, monitoring
 from podyard_gateway.authentication import Doorman
 from podyard_gateway.core import Gateway
 
@@ -23,14 +22,11 @@ class _Server(uvicorn.Server):
 
 
 def build_app(leader: Leader[Gateway], doorman: Doorman) -> Litestar:
-    @get("/healthz")
-    async def health() -> Response[dict[str, object]]:
-        connected = leader.bus.nats.is_connected
-        return Response(
-            {"ok": connected, "version": __version__}, status_code=200 if connected else 503
-        )
-
-    return Litestar([health, compute_api.router(doorman)], openapi_config=None, logging_config=None)
+    return Litestar(
+        [monitoring.router(leader), compute_api.router(doorman)],
+        openapi_config=None,
+        logging_config=None,
+    )
 
 
 async def serve_http(app: Litestar, url: str) -> None:
