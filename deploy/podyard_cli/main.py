@@ -32,6 +32,7 @@ _COMMANDS = {
         ("pull", "jobs:pull", "Fetch a job's outputs, log and certificate."),
     ],
     "Instance groups and HTTP": [
+        ("compute", "compute:app", "Reservations and instance groups, in gcloud's words."),
         ("token", "token:token", "Print a bearer token for the gateway's HTTP routes."),
     ],
     "Money and certificates": [

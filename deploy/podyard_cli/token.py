@@ -1,15 +1,17 @@
 """`podyard token`."""
 
+import time
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import podyard
+from podyard import bearer
+from podyard.bus.credentials import Credentials
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
-from podyard.messages import api
-from podyard.messages.decoding import convert
-from podyard.messages.requests import CreateToken
+from podyard.messages.api import OPERATOR
+from podyard.messages.identity import Identity
 from podyard.units import parse_duration
 from podyard_cli import output
 from podyard_cli.options import Json, Org
@@ -37,11 +39,10 @@ async def token(
     if operator and org:
         raise PodyardError(Code.BAD_REQUEST, "The operator's token is of no org. Drop --org.")
     if operator:
-        from podyard_launcher.admin import operate
-
-        async with operate(Home.locate()) as admin:
-            asked = convert({"valid_s": valid_s}, CreateToken)
-            issued = await admin.bus.ask(api.OPERATOR_TOKEN, asked)
+        home = Home.locate()
+        holder = Identity(OPERATOR.org, OPERATOR.user, OPERATOR.role, home.address().http_url)
+        key = Credentials.load(home.operator_creds).key
+        issued = bearer.sign(key, holder, valid_s, time.time())
     else:
         async with podyard.connect(org) as yard:
             issued = await yard.token(valid_s)

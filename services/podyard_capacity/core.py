@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import field
+
 from podyard.bus.core import Answer, Core, CoreState, Handler
 from podyard.errors import Code, PodyardError
 from podyard.hardware.fleet import Fleet
@@ -18,6 +20,7 @@ from podyard.messages.requests import Beat, ChangeFleet, Hosts, Nothing
 from podyard.roster import LOCAL, host_matches
 from podyard.units import Instant
 from podyard_capacity.enrolment import Enrolments
+from podyard_capacity.groups.core import Groups, GroupsState
 
 LOST_AFTER_TICKS = 10
 """Silence is counted in ticks that capacity sends itself over the bus, once a second. When the bus
@@ -36,23 +39,33 @@ class Declaration:
     """Each node has its own copy of the fleet file, so a copy only founds the fleet."""
 
 
-class Capacity(Core[CoreState]):
-    state_type = CoreState
+class CapacityState(CoreState):
+    groups: GroupsState = field(default_factory=GroupsState)
 
-    def __init__(self, state: CoreState, history: sqlite3.Connection, wanted: Declaration) -> None:
+
+class Capacity(Core[CapacityState]):
+    state_type = CapacityState
+
+    def __init__(
+        self, state: CapacityState, history: sqlite3.Connection, wanted: Declaration
+    ) -> None:
         super().__init__(state, history)
         self._roster = state.roster
         self._enrolments = Enrolments(state.roster)
+        self._groups = Groups(state.groups, state.roster, history)
         self._wanted: Declaration | None = wanted
         self._silence: Counter[tuple[str, str]] = Counter()
 
     def apply(self, event: ev.Event, at: Instant) -> None:
-        self._roster.apply(event)
+        if self._roster.apply(event):
+            self._groups.notice_hosts()
+        self._groups.apply(event, at)
 
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
             api.BEAT: self.beat,
             api.TICK: self.tick,
+            api.COMPUTE: self._groups.answer,
             api.CHANGE_FLEET: self.change_fleet,
             **self._enrolments.handlers(),
             api.LIST_HOSTS: self.list_hosts,
@@ -60,6 +73,13 @@ class Capacity(Core[CoreState]):
         }
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
+        yield from self._declare()
+        yield from self._groups.decide(now)
+
+    def next_deadline(self) -> Instant | None:
+        return self._groups.next_deadline()
+
+    def _declare(self) -> Iterator[ev.Event]:
         """Bring the journal into line with the operator's files, once a start."""
         if self._wanted is None:
             return

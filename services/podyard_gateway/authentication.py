@@ -1,29 +1,22 @@
 """Who is calling over HTTP."""
 
-import math
 import time
 from collections.abc import Mapping
 
 import anyio
 
-from podyard.bus.credentials import Credentials, Kind
+from podyard.bus.credentials import Credentials
 from podyard.bus.leader import Leader
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
 from podyard.messages.api import Caller
-from podyard.messages.replies import Token
-from podyard.messages.requests import CreateToken
-from podyard.units import to_datetime
+from podyard.messages.identity import Identity
+from podyard.messages.requests import Nothing
 from podyard_gateway.core import Gateway
 from podyard_gateway.relay import Relay
 from podyard_gateway.tokens import Tokens, unauthenticated
 
 _PATIENCE_S = 10.0
-
-
-def token_secret(home: Home) -> bytes:
-    """The same in every gateway of a yard, so a token outlives a restart and a takeover."""
-    return Credentials.load(home.operator_creds).key.derive(Kind.USER, "bearer tokens").secret
 
 
 def bearer_token(headers: Mapping[str, str]) -> str:
@@ -34,19 +27,16 @@ def bearer_token(headers: Mapping[str, str]) -> str:
 
 
 class Doorman:
-    """Gives tokens to users on the bus, and knows them again over HTTP."""
+    """Knows users over HTTP by their tokens."""
 
-    def __init__(self, leader: Leader[Gateway], secret: bytes, http_url: str) -> None:
-        self._leader, self._http_url = leader, http_url
-        self._tokens = Tokens(secret, leader.core.state.users)
+    def __init__(self, leader: Leader[Gateway], home: Home) -> None:
+        self._leader, self._http_url = leader, home.address().http_url
+        operator_key = Credentials.load(home.operator_creds).key.public
+        self._tokens = Tokens(leader.core.state.users, operator_key)
 
-    async def issue(self, caller: Caller, request: CreateToken) -> Token:
-        await self._catch_up()
-        expiry = math.ceil(time.time()) + request.valid_s
-        token = self._tokens.issue(caller, expiry)
-        return Token(
-            token, caller.org, caller.user, caller.role, to_datetime(expiry), self._http_url
-        )
+    async def identify(self, caller: Caller, _: Nothing) -> Identity:
+        """What a user on the bus needs in order to make a token, and to use it."""
+        return Identity(caller.org, caller.user, caller.role, self._http_url)
 
     async def admit(self, token: str) -> Relay:
         """Acts for the token's holder. A user whose removal was acknowledged is never admitted."""

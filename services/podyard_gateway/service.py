@@ -8,7 +8,7 @@ from podyard.bus.service import Service
 from podyard.bus.sweep import Sweeper
 from podyard.home import Home
 from podyard.messages import api
-from podyard_gateway.authentication import Doorman, token_secret
+from podyard_gateway.authentication import Doorman
 from podyard_gateway.core import Gateway
 from podyard_gateway.downloads import Downloads
 from podyard_gateway.uploads import Uploads
@@ -20,11 +20,9 @@ async def serve(home: Home) -> None:
 
 
 async def _open(home: Home, leader: Leader[Gateway]) -> None:
-    http_url = home.address().http_url
-    doorman = Doorman(leader, token_secret(home), http_url)
-    leader.tasks.start_soon(serve_http, build_app(leader, doorman), http_url)
-    await leader.answer(api.TOKEN, doorman.issue)
-    await leader.answer(api.OPERATOR_TOKEN, doorman.issue)
+    doorman = Doorman(leader, home)
+    leader.tasks.start_soon(serve_http, build_app(leader, doorman), home.address().http_url)
+    await leader.answer(api.WHOAMI, doorman.identify)
     files = Files(leader.bus)
     await files.ensure()
     uploads, downloads = Uploads(leader, files), Downloads(leader, files)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 import msgspec
 from nats.aio.msg import Msg
 
-from podyard import transfers
+from podyard import bearer, transfers
 from podyard.bus.accounts import check_name
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
@@ -21,10 +22,10 @@ from podyard.home import Home
 from podyard.messages import api
 from podyard.messages.accounts import GetInvoice, GetStatement, Invoice, Statement
 from podyard.messages.decoding import convert
-from podyard.messages.replies import AttemptFiles, Balance, Job, Pool, Token
+from podyard.messages.identity import Token
+from podyard.messages.replies import AttemptFiles, Balance, Job, Pool
 from podyard.messages.requests import (
     ComputeCall,
-    CreateToken,
     GetCertificate,
     GetConsistency,
     GetLog,
@@ -77,7 +78,8 @@ class Client:
     async def __aenter__(self) -> "Client":
         url = self._url or self._home.address().url
         path = Path(self._creds).expanduser() if self._creds else self._first_user()
-        self._bus = await Bus.open(url, Credentials.load(path), "podyard client")
+        self._credentials = Credentials.load(path)
+        self._bus = await Bus.open(url, self._credentials, "podyard client")
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -215,9 +217,10 @@ class Client:
         """The key that the yard says its certificate log has."""
         return (await self._bus.ask(api.LOG_KEY, Nothing())).key
 
-    async def token(self, valid_s: int = 12 * 3600) -> Token:
+    async def token(self, valid_s: int = bearer.DEFAULT_VALID_S) -> Token:
         """A bearer token with which this user can call the gateway over HTTP."""
-        return await self._bus.ask(api.TOKEN, convert({"valid_s": valid_s}, CreateToken))
+        holder = await self._bus.ask(api.WHOAMI, Nothing())
+        return bearer.sign(self._credentials.key, holder, valid_s, time.time())
 
     async def compute(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, **query: object

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from podyard.errors import Code, PodyardError
 from podyard.messages import accounts, replies, requests, scheduling
 from podyard.messages.facts import Role
+from podyard.messages.identity import Identity
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -70,10 +71,9 @@ LOG_KEY = Endpoint("certificates.key", requests.Nothing, replies.LogKey, "viewer
 CONSISTENCY = Endpoint(
     "certificates.consistency", requests.GetConsistency, replies.Consistency, "viewer"
 )
-TOKEN = Endpoint("tokens.create", requests.CreateToken, replies.Token, "viewer")
+WHOAMI = Endpoint("users.whoami", requests.Nothing, Identity, "viewer")
 COMPUTE = Endpoint("compute.call", requests.ComputeCall, dict[str, Any], "viewer")
 
-OPERATOR_TOKEN = Endpoint("tokens.create", requests.CreateToken, replies.Token)
 ADD_ORG = Endpoint("orgs.add", requests.AddUser, replies.Org)
 LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)
 ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)

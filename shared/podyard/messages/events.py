@@ -113,8 +113,18 @@ class GroupDeclared(Event, frozen=True):
     size: int
 
 
+class MembersChanged(Event, frozen=True):
+    """The instances that a group is to gain and to lose, by name."""
+
+    org: str
+    group: str
+    user: str
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
 class GroupPinned(Event, frozen=True):
-    """All of the group's instances go in this sub-block or block, or it gives that place up."""
+    """All of the group's instances go in this sub-block, block or zone. None gives it up."""
 
     org: str
     group: str

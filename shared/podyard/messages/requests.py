@@ -85,10 +85,6 @@ class GetConsistency(Strict, frozen=True):
     size: Annotated[int, Meta(ge=1, le=2**62)]
 
 
-class CreateToken(Strict, frozen=True):
-    valid_s: Annotated[int, Meta(ge=1, le=YEAR_S)] = 12 * 3600
-
-
 class ComputeCall(Strict, frozen=True):
     """A request of Compute Engine's REST API."""
 

@@ -1,0 +1,98 @@
+"""The filter, order and pages of a list."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from podyard.errors import Code, PodyardError
+from podyard.units import MIB
+from podyard_capacity.groups.links import last
+from podyard_capacity.groups.schema import Document
+
+MAX_RESULTS = 500
+
+_PAGE_BYTES = 2 * MIB
+_TERM = re.compile(
+    r"""\s*(?:AND\s+)?(\()?\s*([\w.-]+)\s*(!=|=|:)\s*("[^"]*"|'[^']*'|[^\s()]+)\s*(?(1)\))\s*"""
+)
+
+_Key = tuple[str, str]
+
+
+def page(
+    documents: Iterable[Document], query: Mapping[str, str]
+) -> tuple[list[Document], Document]:
+    """The items, and the `nextPageToken` if there are more.
+
+    A token is the last item's place in the order, so a list that changes between two pages neither
+    repeats nor skips what stayed in it.
+    """
+    order = query.get("orderBy") or "name"
+    if order not in ("name", "creationTimestamp desc"):
+        raise bad_parameter("orderBy", order, "Use `name` or `creationTimestamp desc`.")
+    field, backwards = order.split()[0], order != "name"
+
+    def key(document: Document) -> _Key:
+        return document.get(field, ""), document.get("selfLink", "")
+
+    found = sorted(filter(_read_filter(query.get("filter", "")), documents), key=key)
+    if token := query.get("pageToken"):
+        after = _read_token(token)
+        found = [each for each in found if (key(each) < after if backwards else key(each) > after)]
+    most, size = number(query, "maxResults", MAX_RESULTS) or MAX_RESULTS, 0
+    items: list[Document] = []
+    for document in reversed(found) if backwards else found:
+        if len(items) == most or size > _PAGE_BYTES:
+            token = base64.urlsafe_b64encode(msgspec.json.encode(key(items[-1]))).decode()
+            return items, {"nextPageToken": token}
+        items.append(document)
+        size += len(msgspec.json.encode(document))
+    return items, {}
+
+
+def number(query: Mapping[str, str], name: str, most: int) -> int | None:
+    if (text := query.get(name)) is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > most:
+        raise bad_parameter(name, text, f"Use a whole number from 0 to {most}.")
+    return int(text)
+
+
+def bad_parameter(name: str, value: str, advice: str) -> PodyardError:
+    return PodyardError(
+        Code.BAD_REQUEST, f"Invalid value for field '{name}': {value[:200]!r}. {advice}"
+    )
+
+
+def _read_token(token: str) -> _Key:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(token), type=_Key)
+    except ValueError:
+        raise bad_parameter("pageToken", token, "Send back a `nextPageToken`.") from None
+
+
+def _read_filter(text: str) -> Callable[[Document], bool]:
+    terms, rest = [], text.strip()
+    while rest:
+        if len(text) > 1024 or not (term := _TERM.match(rest)):
+            raise bad_parameter(
+                "filter", text, "Use FIELD=VALUE, FIELD!=VALUE or FIELD:PART, joined by AND."
+            )
+        terms.append((term[2].split("."), term[3], term[4].strip("\"'")))
+        rest = rest[term.end() :]
+    return lambda document: all(_holds(document, *term) for term in terms)
+
+
+def _holds(document: Document, path: list[str], operator: str, wanted: str) -> bool:
+    """A link also matches by its last part, and `*` stands for any text."""
+    values = [document]
+    for name in path:
+        inner = [value[name] for value in values if isinstance(value, dict) and name in value]
+        values = [each for one in inner for each in (one if isinstance(one, list) else [one])]
+    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    pattern = f"*{wanted}*" if operator == ":" else wanted
+    found = any(fnmatchcase(text, pattern) or fnmatchcase(last(text), pattern) for text in texts)
+    return found != (operator == "!=")
