@@ -23,11 +23,7 @@ from podyard_cli import output
 from podyard_cli.options import Count, Json
 from podyard_cli.shape_options import one_or_two, sizes
 
-app = App(
-    name="estimate",
-    help="Model time and cost on real hardware, from shapes alone. No yard is needed.\n\n"
-    "Example: `podyard estimate matmul 8192x8192x8192 --gpu v5p-8 --gpu h100:8`",
-)
+app = App(name="estimate")
 
 Gpus = Annotated[
     list[str],
@@ -76,7 +72,7 @@ def conv2d(
     fleet: Prices = None,
     json: Json = False,
 ) -> None:
-    """A convolution, sharded in the fastest way that fits. Its options are `podyard conv2d`'s.
+    """A convolution, sharded in the fastest way that fits.
 
     Example: `podyard estimate conv2d 1024x56x56x256 3x3x256x256 --padding 1 --gpu v6e-8`
 
@@ -86,6 +82,10 @@ def conv2d(
         The images, as NxHxWxC.
     w
         The filters, as HxWxIxO.
+    stride
+        N, or HEIGHT,WIDTH. So are `--padding` and `--dilation`.
+    groups
+        Each of this many shares of the filters reads only its own share of the channels.
     dtype
         Of the operands. The result is float32.
     """

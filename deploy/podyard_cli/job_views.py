@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
+from podyard.hardware.model import format_time
 from podyard.messages.facts import State
 from podyard.messages.replies import Job
 from podyard.units import format_duration
@@ -64,6 +65,7 @@ def show_job(job: Job) -> None:
             "expected": local_time(job.expected_start),
             "started": local_time(job.started_at),
             "ended": local_time(job.ended_at),
+            "modelled": job.modelled_s and f"{format_time(job.modelled_s)} on real devices",
             "charge": charge,
             "certificate": f"podyard verify {job.id}" if job.certified else None,
         }

@@ -5,6 +5,7 @@ import tempfile
 import time
 from contextlib import AsyncExitStack
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,8 @@ class KernelJob(Workload):
             name: await self._fetch(file, held) for name, file in self.job.inputs.items()
         }
         await means.kernels_ready.wait()
+        if self.task.dtype == "bf16":  # A slow import, which neither start-up nor a bill waits for.
+            await in_thread(lambda: import_module("ml_dtypes"))
         if self._on_mesh or needed > _TRIVIAL_BYTES or self.flops > _TRIVIAL_FLOPS:
             cores = math.ceil(sum(instance.cpu_milli for instance in grant.instances) / 1000)
             self._threads = await held.enter_async_context(means.machine.room(needed, cores))

@@ -52,7 +52,14 @@ def test_conv2d_takes_groups_and_dilation(yard, tmp_path):
 
 @pytest.mark.parametrize(
     ("gpu", "a", "b"),
-    [("l4:3", (900,), (900,)), ("l4:2", (0, 4), (4, 3)), ("l4:2", (3, 0), (0, 2))],
+    [
+        ("v5p-32", (130, 77), (77, 50)),
+        ("h100:16", (5, 300), (300,)),
+        ("v6e-256", (3, 3), (3, 3)),
+        ("l4:3", (900,), (900,)),
+        ("l4:2", (0, 4), (4, 3)),
+        ("l4:2", (3, 0), (0, 2)),
+    ],
 )
 async def test_any_product_runs_on_any_allocation(yard, tmp_path, gpu, a, b):
     (left, a), (right, b) = seeded(a, 1), seeded(b, 2)

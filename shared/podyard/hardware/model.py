@@ -40,6 +40,8 @@ class Time(Struct, frozen=True):
     @property
     def limit(self) -> str:
         """`compute`, `memory`, `link`, `network` or `latency`: whichever takes the most."""
+        if not self.total_s:
+            return "nothing"
         return max(Time.__struct_fields__, key=lambda part: getattr(self, part)).removesuffix("_s")
 
 
