@@ -1,0 +1,185 @@
+import csv
+import json
+import sys
+from datetime import datetime, timedelta
+from decimal import Decimal
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from podyard_cli.main import main
+from real_yard import sleep
+
+EXAMPLES = Path(__file__).parents[3] / "deploy" / "examples" / "replay"
+FLEET = """
+[prices]
+h100 = {{ hourly = "3.60", billed_by = "minute" }}
+[[blocks]]
+name = "a"
+zone = "z-a"
+machine = "p5.48xlarge"
+hosts = {hosts}
+"""
+NODES = "sn,cpu_milli,memory_mib,gpu,model\nn1,8000,8192,2,T4\nn2,8000,8192,2,G2\n"
+BACKFILL = """id,submit,duration,gpu,limit
+half,100,3600,h100:4,3600
+=all,160,30,h100:8,600
+short,200,9000,h100:2,1200
+long,220,5000,h100,5000
+"""
+
+
+@pytest.fixture
+def replay(tmp_path, monkeypatch, capsys):
+    """Runs the command on a trace's text, beside the fleets `1.toml`, `2.toml` and `nodes.csv`."""
+    monkeypatch.chdir(tmp_path)
+    for hosts in (1, 2):
+        Path(f"{hosts}.toml").write_text(FLEET.format(hosts=hosts))
+    Path("nodes.csv").write_text(NODES)
+
+    def replay(trace, words="", status=0):
+        Path("trace.csv").write_text(trace)
+        monkeypatch.setattr(sys, "argv", f"podyard replay trace.csv --json {words}".split())
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        assert exit.value.code == status, err
+        return json.loads(out)
+
+    return replay
+
+
+def schedule(name="out.csv"):
+    return list(csv.reader(Path(name).read_text().splitlines()))[1:]
+
+
+def test_the_figures_and_the_schedule_of_a_small_trace(replay):
+    figures = replay(BACKFILL, "--fleet 1.toml --policy easy --schedule out.csv")
+    assert schedule() == [
+        ["half", "100", "100", "3700", "a/0/0", "0-3"],
+        ["short", "200", "200", "1400", "a/0/0", "4-5"],
+        ["'=all", "160", "3700", "3730", "a/0/0", "0-7"],
+        ["long", "220", "3730", "8730", "a/0/0", "0"],
+    ]
+    device_seconds = 4 * 3600 + 2 * 1200 + 8 * 30 + 5000
+    billed_minutes = 4 * 60 + 2 * 20 + 8 * 1 + 84
+    assert Decimal(figures.pop("cost")) == billed_minutes * Decimal("0.06")
+    wanted = {
+        "jobs": 4,
+        "skipped": 0,
+        "mean_wait_s": (3540 + 3510) / 4,
+        "p99_wait_s": 3540,
+        "max_wait_s": 3540,
+        "mean_bounded_slowdown": (1 + 1 + 3570 / 30 + 8510 / 5000) / 4,
+        "utilisation": device_seconds / (8 * 8630),
+    }
+    assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
+
+
+def test_fleets_and_policies_are_compared_side_by_side(replay):
+    words = "--fleet 1.toml --fleet 2.toml --policy FCFS,easy --schedule out.csv"
+    assert [(f["fleet"], f["policy"], f["mean_wait_s"]) for f in replay(BACKFILL, words)] == [
+        ("1.toml", "fcfs", (3540 + 3530 + 3510) / 4),
+        ("1.toml", "easy", (3540 + 3510) / 4),
+        ("2.toml", "fcfs", 0),
+        ("2.toml", "easy", 0),
+    ]
+    assert schedule("out-1-fcfs.csv") != schedule("out-1-easy.csv")
+
+
+def test_rows_that_cannot_run_are_counted_with_their_reasons(replay):
+    rows = "a,0,5,h100:12", "b,0,5,h101", "c,0,0,h100", "d,0,5,l4", "e,0,5,h100:24", "f,0,5,h100"
+    figures = replay("\n".join(["id,submit,duration,gpu", *rows]), "--fleet 2.toml")
+    assert (figures["jobs"], figures["skipped"]) == (1, 5)
+    why = {line: e["reason"] for e in figures["skipped_reasons"] for line in e["examples"]}
+    assert "16" in why["line 2"]
+    assert "Did you mean 'h100'" in why["line 3"]
+    assert "no 'l4'" in why["line 5"]
+
+
+def test_counts_are_of_the_fleets_type_and_round_up_to_whole_hosts(replay):
+    philly = "timestamp,duration,num_gpus,cluster\n2017-10-09 07:01:55,66.0,12,x\n"
+    assert "rounded up" in " ".join(replay(philly, "--fleet 2.toml --schedule out.csv")["notes"])
+    start, end = "2017-10-09T07:01:55", "2017-10-09T07:03:01"
+    assert schedule() == [["1", start, start, end, "a/0/0 a/0/1", "0-7"]]
+    assert "--gpu" in replay(philly, status=2)["error"]["message"]
+    assert replay(philly, "--gpu v5p")["jobs"] == 1
+
+
+def test_a_slurm_sites_types_and_sizes_yield_to_the_fleet(replay):
+    tres = "gres/gpu:nvidia_t4_pcie=2,cpu=64", "gres/gpu:tesla=2", "cpu=4,mem=1G", "cpu=64,node=8"
+    rows = (f"{id}|2026-03-01T09:00:00|00:10:00|{each}" for id, each in enumerate(tres))
+    trace = "\n".join(["JobID|Submit|Elapsed|AllocTRES", *rows])
+    figures = replay(trace, "--nodes nodes.csv --gpu g2 --schedule out.csv")
+    assert (figures["jobs"], figures["skipped"]) == (3, 1)
+    assert {row[0]: row[4] for row in schedule() if row[5]} == {"0": "n1/0/0", "1": "n2/0/0"}
+
+
+def test_packing(replay):
+    pods = [
+        "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec",
+        "pair,1000,512,2,1000,G2",
+        "cores,6000,512,0,0,",
+        "share,1000,512,1,600,T4|V100M16",
+        "unknown,1000,512,1,400,P100",
+        "too-wide,1000,512,1,1000,G2",
+        "last,1000,512,1,1000,",
+    ]
+    figures = replay("\n".join(pods), "--nodes nodes.csv --pack --report out.html")
+    assert [figures[n] for n in ("allocated_at_100", "allocated_at_end", "dropped")] == [65, 90, 2]
+    assert Path("out.html").read_text().count("<svg") == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--policy sjf", "no policy 'sjf'"),
+        ("--history", "either a trace or --history"),
+        ("--fleet 1.toml --nodes nodes.csv", "either --fleet or --nodes"),
+        ("--fleet 1.toml --gpu l4", "the fleet has h100"),
+        ("--schedule trace.csv", "Cannot write trace.csv"),
+    ],
+)
+def test_bad_usage(replay, words, message):
+    assert message in replay(BACKFILL, words, status=2)["error"]["message"]
+    assert Path("trace.csv").read_text() == BACKFILL
+
+
+def test_the_example_runs_and_its_report_stands_alone(replay):
+    Path("<b>.toml").write_text((EXAMPLES / "bigger.toml").read_text())
+    words = f"--fleet {EXAMPLES / 'fleet.toml'} --fleet <b>.toml --report out.html"
+    today, bigger = replay((EXAMPLES / "week.csv").read_text(), words)
+    assert today["skipped"] == bigger["skipped"] == 0
+    assert bigger["mean_wait_s"] < today["mean_wait_s"]
+
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    parser.feed(Path("out.html").read_text())
+    assert (tags.count("svg"), tags.count("polyline")) == (3, 4)
+    assert not {"b", "script", "link", "src", "href"} & set(tags)
+
+
+def test_a_yards_history_is_a_trace(yard):
+    [job] = yard.json("submit", "-", input=json.dumps(sleep(0.2, "h100:2")))
+    [job] = yard.json("wait", job["id"])
+    yard.json("replay", "--history", "--schedule", "history.csv")
+    [row] = [row for row in schedule(yard.folder / "history.csv") if row[0] == job["id"]]
+    assert job["submitted_at"].startswith(row[1][:19])
+    assert datetime.fromisoformat(row[3]) - datetime.fromisoformat(row[2]) > timedelta(seconds=0.19)
+
+
+@pytest.mark.heavy
+def test_a_yards_history_costs_what_the_yard_charged(own_yard):
+    fleet = FLEET.format(hosts=1).replace("minute", "second")
+    yard = own_yard.up(fleet=fleet)
+    yard.cli("admin", "credit", "demo", "100")
+    requests = [sleep(0, "h100:8"), sleep(1.2, "h100:2"), sleep(0.1, "h100")]
+    ids = [job["id"] for job in yard.json("submit", "-", input=json.dumps(requests))]
+    jobs = yard.json("wait", *ids)
+    yard.json("submit", "-", input=json.dumps(sleep(600, "h100")))
+
+    figures = yard.json("replay", "--history", "--schedule", "out.csv")
+    assert (figures["jobs"], figures["skipped"]) == (3, 1)
+    assert figures["cost_ticks"] == sum(job["charge_ticks"] for job in jobs)
+    assert {row[0] for row in schedule(yard.folder / "out.csv")} == set(ids)
