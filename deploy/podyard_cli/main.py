@@ -46,6 +46,7 @@ _COMMANDS = {
         ("completion", "completion:completion", "Print a shell's completion script."),
     ],
     "Measuring": [
+        ("replay", "replay:replay", "Put a trace through the real scheduler, in virtual time."),
         ("loadtest", "loadtest:loadtest", "Measure a throwaway yard under load."),
         ("estimate", "estimate:app", "Model time and cost on real hardware, from shapes."),
         ("bench", "bench:app", "Measure Podyard beside its peers."),

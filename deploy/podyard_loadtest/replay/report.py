@@ -42,7 +42,7 @@ def _column(figures: Figures, priced: bool) -> dict[str, str]:
         at_100 = figures.allocated_at_100
         return shown | {
             "dropped": f"{figures.dropped:,}",
-            "allocated at 100% demand": "not reached" if at_100 is None else f"{at_100:.2f}%",
+            "allocated at 100%": "not reached" if at_100 is None else f"{at_100:.2f}%",
             "allocated at the end": f"{figures.allocated_at_end:.2f}%",
         }
     assert isinstance(figures, Waits)
@@ -95,7 +95,8 @@ def write_report(path: Path, trace: Trace, outcomes: Sequence[Outcome]) -> None:
     if said := remarks(outcomes, most_reasons=50):
         parts.append(pages.section("Skipped and assumed", "", pages.bullets(said)))
     fleets = ", ".join(dict.fromkeys(outcome.figures.fleet for outcome in outcomes))
-    about = f"Podyard's scheduler and prices in virtual time, on {fleets}."
+    policies = ", ".join(dict.fromkeys(outcome.figures.policy for outcome in outcomes))
+    about = f"Podyard's scheduler in virtual time. Fleet: {fleets}. Policy: {policies}."
     pages.write(path, f"Replay of {Path(trace.source).name}", about, parts)
 
 
