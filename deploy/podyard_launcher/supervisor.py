@@ -1,6 +1,7 @@
 """Starts a yard's processes, restarts any that dies, and stops them all in order."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from podyard_launcher.share import share_of
 
 _STEADY_S = 10.0
 _FALSE_STARTS = 4
+_FULL_BYTES, _ROOMY_BYTES = 2**20, 4 * 2**20
 
 log = structlog.get_logger()
 
@@ -64,11 +66,18 @@ def supervise(home: Home) -> int:
     services = [_Child(name, name) for name in share.services]
     bus, cores = services[:1], services[1:]
     workers = [_Child("worker", name) for name in share.workers]
+    was_full = False
     try:
         while not stop.is_set():
+            free = shutil.disk_usage(home.bus).free
+            if was_full and free > _ROOMY_BYTES:
+                # After a write that found no room, the bus stores nothing until it is restarted.
+                log.warning("the disk has room again; restarting the bus")
+                _stop([child.process for child in bus if child.process], 10)
+            was_full = free < (_ROOMY_BYTES if was_full else _FULL_BYTES)
             for child in (*bus, *workers, *cores):
                 child.tend()
-                if child.cannot_start:
+                if child.cannot_start and not was_full:
                     log.error("giving up on a process that cannot start", process=child.name)
                     return 1
             time.sleep(0.05)

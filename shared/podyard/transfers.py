@@ -2,8 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import aclosing
+from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import msgspec
 
@@ -12,33 +16,45 @@ from podyard.bus.connection import Bus
 from podyard.errors import Code, PodyardError
 from podyard.messages import api
 from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LOG_NAME, OUTPUTS
-from podyard.messages.replies import AttemptFiles, FileInfo
+from podyard.messages.replies import AttemptFiles, FileInfo, Page, Upload
 from podyard.messages.requests import PAGE_BYTES, GetCertificate, GetFile, PutFile
 
 Progress = Callable[[str, int, int], None]
 """Called with a file's name, the bytes done, and the bytes in all."""
+
+_R = TypeVar("_R")
+_IN_FLIGHT = 4
 
 
 async def upload(bus: Bus, path: Path, progress: Progress | None) -> str:
     with disk.reading(path) as file:
         size = file.seek(0, 2)
         digest = await asyncio.to_thread(disk.digest_of, path)
-        # A small file goes with the first request; for a large one, ask first if it is there.
-        offset, first = 0, size > PAGE_BYTES
-        while True:
-            file.seek(offset)
-            data = b"" if first else file.read(min(PAGE_BYTES, size - offset))
-            if not (data or first or offset == size):
-                raise PodyardError(Code.BAD_FILE, f"{path} shrank while it was being sent.")
+
+        async def send(offset: int | None) -> Upload:
+            """Without an offset, it asks how much the yard has."""
+            data = b""
+            if offset is not None:
+                file.seek(offset)
+                if len(data := file.read(wanted := min(PAGE_BYTES, size - offset))) < wanted:
+                    raise PodyardError(Code.BAD_FILE, f"{path} shrank while it was being sent.")
             try:
-                state = await bus.ask(api.PUT_FILE, PutFile(digest, size, offset, data))
+                return await bus.ask(api.PUT_FILE, PutFile(digest, size, offset or 0, data))
             except PodyardError as refusal:
                 raise refusal.at(path) from None
-            offset, first = state.received, False
-            if progress:
-                progress(path.name, offset, size)
-            if state.stored:
-                return digest
+
+        # A small file goes with the first request; for a large one, ask first if it is there.
+        state = await send(None if size > PAGE_BYTES else 0)
+        while not state.stored:
+            async with _paged(send, state.received, size) as replies:
+                async for offset, state in replies:
+                    if progress:
+                        progress(path.name, state.received, size)
+                    if state.stored or state.received != offset + PAGE_BYTES:
+                        break  # The pages in flight are not the ones that the yard wants next.
+        if progress:
+            progress(path.name, size, size)
+        return digest
 
 
 async def download(
@@ -46,15 +62,17 @@ async def download(
 ) -> None:
     """`path` changes only if the whole file arrives intact."""
     received = hashlib.sha256()
+
+    async def fetch(offset: int) -> Page:
+        return await bus.ask(api.GET_FILE, GetFile(job_id, file.name, attempt, offset))
+
     with disk.replacing(path) as out:
-        while out.tell() < file.size:
-            page = await bus.ask(api.GET_FILE, GetFile(job_id, file.name, attempt, out.tell()))
-            received.update(page.data)
-            out.write(page.data)
-            if progress:
-                progress(file.name, out.tell(), file.size)
-            if page.end:
-                break
+        async with _paged(fetch, 0, file.size) as pages:
+            async for _, page in pages:
+                received.update(page.data)
+                out.write(page.data)
+                if progress:
+                    progress(file.name, out.tell(), file.size)
         if f"sha256:{received.hexdigest()}" != file.digest:
             raise PodyardError(
                 Code.NOT_VERIFIED, f"{file.name} did not arrive as {job_id} left it."
@@ -78,6 +96,28 @@ async def pull(
         written.append(folder / CERTIFICATE_NAME)
         disk.write_bytes(written[-1], msgspec.json.format(msgspec.json.encode(certificate)) + b"\n")
     return written
+
+
+def _paged(
+    ask: Callable[[int], Coroutine[None, None, _R]], start: int, size: int
+) -> "aclosing[AsyncGenerator[tuple[int, _R]]]":
+    """Each page's offset and reply, in order. A few are in flight, so that the client, the bus
+    and the gateway all work at once."""
+
+    async def replies() -> AsyncGenerator[tuple[int, _R]]:
+        offsets = range(start, size, PAGE_BYTES)
+        asked = (asyncio.create_task(ask(offset)) for offset in offsets)
+        flying = deque(islice(asked, _IN_FLIGHT))
+        try:
+            for offset in offsets:
+                yield offset, await flying.popleft()
+                flying.extend(islice(asked, 1))
+        finally:
+            for task in flying:
+                task.cancel()
+            await asyncio.gather(*flying, return_exceptions=True)
+
+    return aclosing(replies())
 
 
 def _inside(folder: Path, name: str) -> Path:

@@ -14,7 +14,7 @@ from functools import lru_cache
 import msgspec
 
 from podyard import disk
-from podyard.bus.credentials import Credentials, Kind, NKey, inbox_of
+from podyard.bus.credentials import PRIVATE, Credentials, Kind, NKey
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
 from podyard.messages.api import FEED, Caller
@@ -125,7 +125,7 @@ class Authority:
         claims = {
             "tags": [f"user:{caller.user}", f"role:{caller.role}"],
             "pub": {"allow": ["podyard.>"], "deny": [f"{FEED}.>"]},
-            "sub": {"allow": [f"{inbox_of(caller.user)}.>", "_INBOX.>", f"{FEED}.>"]},
+            "sub": {"allow": [f"{PRIVATE}.{caller.user}.>", "_INBOX.>", f"{FEED}.>"]},
         }
         return self._user(self.org(caller.org), key, caller.user, claims)
 
@@ -144,11 +144,11 @@ class Authority:
             "$JS.API.CONSUMER.CREATE.JOURNAL.>",
             "$JS.FC.JOURNAL.>",
             "_INBOX.>",  # Replies to services,
-            "_PRIVATE.>",  # to other workers,
+            f"{PRIVATE}.>",  # to other workers,
             "_R_.>",  # and to tenants.
         ]
         may_hear = [
-            f"{inbox_of(name)}.>",
+            f"{PRIVATE}.{name}.>",
             f"ops.ping.worker.{name}",
             f"ops.logs.{name}",
             f"ops.connect.{name}",

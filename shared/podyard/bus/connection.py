@@ -15,7 +15,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from podyard.bus import tls
-from podyard.bus.credentials import Credentials, inbox_of
+from podyard.bus.credentials import Credentials
 from podyard.errors import Code, PodyardError
 from podyard.messages.api import Endpoint, Q, R
 from podyard.units import format_size
@@ -56,8 +56,7 @@ class Bus:
 
     @classmethod
     async def open(cls, url: str, credentials: Credentials, name: str) -> "Bus":
-        tags = credentials.tags
-        bus = cls(url, tags.get("worker"))
+        bus = cls(url, credentials.worker)
 
         async def count_reconnect() -> None:
             bus.reconnects += 1
@@ -71,7 +70,7 @@ class Bus:
                 dont_randomize=True,  # So the node that has just failed is the last to be tried.
                 name=name,
                 tls=tls.client_context(bus.nodes, credentials.ca),
-                inbox_prefix=inbox_of(bus.worker or tags.get("user")),
+                inbox_prefix=credentials.inbox,
                 user_jwt_cb=credentials.jwt.encode,
                 signature_cb=lambda nonce: base64.b64encode(credentials.key.sign(nonce.encode())),
                 allow_reconnect=False,

@@ -26,6 +26,9 @@ class Kind(IntEnum):
     USER = 160
 
 
+PRIVATE = "_PRIVATE"
+"""Under it, each user and each worker has an inbox that nobody else may listen on."""
+
 _SEED = 144
 
 
@@ -105,13 +108,15 @@ class Credentials:
             ) from None
 
     @property
-    def tags(self) -> dict[str, str]:
-        """Whose they are: a tenant's have `user` and `role`, and a worker's have `worker`."""
-        try:
-            claims = msgspec.json.decode(base64.urlsafe_b64decode(self.jwt.split(".")[1] + "=="))
-            return dict(tag.split(":", 1) for tag in claims["nats"].get("tags", ()))
-        except (ValueError, LookupError, TypeError):  # The server will refuse them.
-            return {}
+    def worker(self) -> str | None:
+        """The worker's name, if these are a worker's narrow credentials."""
+        return dict(tag.split(":", 1) for tag in self._claims().get("tags", ())).get("worker")
+
+    @property
+    def inbox(self) -> str:
+        """The prefix for replies: a private one, if these may listen on one."""
+        may_hear = self._claims().get("sub", {}).get("allow", ())
+        return next((s[:-2] for s in may_hear if s.startswith(f"{PRIVATE}.")), "_INBOX")
 
     @property
     def text(self) -> str:
@@ -125,10 +130,12 @@ class Credentials:
     def save(self, path: Path) -> None:
         disk.write_bytes(path, self.text.encode(), secret=True)
 
-
-def inbox_of(name: str | None) -> str:
-    """Where a user or a worker gets replies that nobody else may hear."""
-    return f"_PRIVATE.{name}" if name else "_INBOX"
+    def _claims(self) -> dict[str, Any]:
+        try:
+            payload = base64.urlsafe_b64decode(self.jwt.split(".")[1] + "==")
+            return dict(msgspec.json.decode(payload)["nats"])
+        except (ValueError, LookupError, TypeError):  # The server will refuse them.
+            return {}
 
 
 def _with_checksum(raw: bytes) -> str:

@@ -43,9 +43,9 @@ class Stored(msgspec.Struct):
     size: int
     chunks: int
     digest: str
-    mtime: datetime
-    """When these bytes were last stored."""
     options: dict[str, int]
+    mtime: datetime = datetime.fromtimestamp(0, UTC)
+    """When these bytes were last stored."""
     deleted: bool = False
 
     @property

@@ -19,7 +19,7 @@ from podyard.bus.journal import Journal, Reader
 from podyard.bus.leader import Leader, Spoiled, commit
 from podyard.bus.lease import Lease
 from podyard.bus.replica import C, Replica
-from podyard.bus.store import Store, is_damage
+from podyard.bus.store import Store, is_damage, is_full
 from podyard.bus.streams import Fenced
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
@@ -103,10 +103,14 @@ class Service(Generic[C]):
                 except* Spoiled:
                     log.warning("reloading after a failed request")
                 except* sqlite3.DatabaseError as errors:
-                    if errors.subgroup(is_damage) is None:
+                    if errors.subgroup(is_damage):
+                        log.warning("the state file is damaged; rebuilding it from the journal")
+                        store.discard()
+                    elif errors.subgroup(is_full):
+                        log.warning("the disk is full; reloading")
+                        await anyio.sleep(1)
+                    else:
                         raise
-                    log.warning("the state file is damaged; rebuilding it from the journal")
-                    store.discard()
         finally:
             if journal.bus.nats.is_connected:
                 await lease.release()

@@ -2,6 +2,7 @@
 
 import fcntl
 import secrets
+import shutil
 import sqlite3
 import zlib
 from itertools import count
@@ -12,6 +13,8 @@ import msgspec
 from podyard import __version__
 from podyard.bus.core import S
 from podyard.bus.replica import Position
+
+_ROOM_TO_SAVE = 4 * 2**20
 
 
 class Store:
@@ -37,13 +40,14 @@ class Store:
             self._db = sqlite3.connect(self.path, isolation_level=None)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("PRAGMA cache_spill = OFF")  # Only `save` needs room on the disk.
             self._db.execute("PRAGMA journal_size_limit = 67108864")
             self._db.execute("CREATE TABLE IF NOT EXISTS snapshot (version, position, state)")
         return self._db
 
     def load(self, kind: type[S]) -> tuple[S, Position]:
         """The last snapshot, or an empty state if it is damaged or another version's."""
-        self.db.rollback()
+        self._disconnect()
         row = self.db.execute("SELECT version, position, state FROM snapshot").fetchone()
         loaded = kind(), Position()
         try:
@@ -58,6 +62,9 @@ class Store:
         return loaded
 
     def save(self, state: object, position: Position) -> None:
+        """On a full disk it does nothing, and the service goes on from memory."""
+        if shutil.disk_usage(self.path.parent).free < _ROOM_TO_SAVE:
+            return
         parts = msgspec.msgpack.encode(position), msgspec.msgpack.encode(state)
         self.db.execute("DELETE FROM snapshot")
         self.db.execute("INSERT INTO snapshot VALUES (?, ?, ?)", (_seal(*parts), *parts))
@@ -89,6 +96,11 @@ class Store:
 def _seal(position: bytes, state: bytes) -> str:
     """SQLite checks the shape of its pages, but not the bytes in a row."""
     return f"{__version__} {zlib.crc32(state, zlib.crc32(position)):08x}"
+
+
+def is_full(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
 def is_damage(error: BaseException) -> bool:

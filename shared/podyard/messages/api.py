@@ -54,7 +54,9 @@ GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
 LIST = Endpoint("jobs.list", requests.ListJobs, replies.JobPage, "viewer")
 POOLS = Endpoint("pools.list", requests.Nothing, replies.Pools, "viewer")
 HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage, "viewer")
-BOOK = Endpoint("bookings.create", scheduling.BookingRequest, scheduling.Booking, "member")
+BOOK = Endpoint(
+    "bookings.create", scheduling.BookingRequest, scheduling.Booking, "member", new_work=True
+)
 STOP_BOOKING = Endpoint("bookings.stop", requests.JobId, scheduling.Booking, "member")
 GET_BOOKING = Endpoint("bookings.get", requests.JobId, scheduling.Booking, "viewer")
 BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage, "viewer")
