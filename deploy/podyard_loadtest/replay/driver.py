@@ -8,6 +8,7 @@ import copy
 import heapq
 import math
 import sqlite3
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from podyard.hardware.fleet import Fleet
 from podyard.messages import events as ev
 from podyard.messages.facts import Enrolment, Grant, Outcome, State
 from podyard.messages.tasks import YEAR_S
+from podyard.money import Price
 from podyard_loadtest.replay.arrivals import Arrivals, wanted_milli
 from podyard_loadtest.replay.trace import Skip, Skipped, Trace, TraceJob
 from podyard_scheduler.core import Scheduler, SchedulerState
@@ -33,12 +35,24 @@ _STRIDE = 256
 
 
 class Run(NamedTuple):
-    """One job's turn on the fleet."""
+    """One job's turn on the fleet. It keeps no grant, which may list many thousand devices."""
 
     job: TraceJob
     start: float
     seconds: float
-    grant: Grant
+    price: Price
+    milli: int
+    """The thousandths of devices that it held."""
+    hosts: list[str]
+    devices: str
+    """The first host's, as ranges."""
+
+    @classmethod
+    def of(cls, job: TraceJob, start: float, grant: Grant) -> "Run":
+        milli = sum(len(instance.devices) * instance.milli for instance in grant.instances)
+        devices = " ".join(_ranges(sorted(grant.instances[0].devices)))
+        seconds = min(job.duration, grant.limit_s)
+        return cls(job, start, seconds, grant.price, milli, grant.hosts, devices)
 
     @property
     def end(self) -> float:
@@ -48,10 +62,14 @@ class Run(NamedTuple):
     def wait(self) -> float:
         return self.start - self.job.submit
 
-    @property
-    def milli(self) -> int:
-        """The thousandths of devices that it held."""
-        return sum(len(instance.devices) * instance.milli for instance in self.grant.instances)
+
+def _ranges(devices: list[int]) -> Iterator[str]:
+    at = 0
+    while at < len(devices):
+        # Within a range, a device's number stays the same distance ahead of its place.
+        end = bisect_right(range(len(devices)), devices[at] - at, at, key=lambda n: devices[n] - n)
+        yield f"{devices[at]}-{devices[end - 1]}" if end - at > 1 else str(devices[at])
+        at = end
 
 
 @dataclass
@@ -101,8 +119,7 @@ class VirtualYard:
         for event in self._core.decide(now):
             self._core.apply(event, now)
             if isinstance(event, ev.JobPlaced):
-                job = self._queued.pop(event.job)
-                run = Run(job, now, min(job.duration, event.grant.limit_s), event.grant)
+                run = Run.of(self._queued.pop(event.job), now, event.grant)
                 self.result.runs.append(run)
                 yield event.job, run
             elif isinstance(event, ev.JobWithdrawn):
@@ -110,7 +127,7 @@ class VirtualYard:
         self._core.announce()
 
     def finish(self, job_id: str, run: Run) -> None:
-        price, attempt = run.grant.price, (job_id, run.job.org, 1)
+        price, attempt = run.price, (job_id, run.job.org, 1)
         billed_s = price.billed_s(run.seconds)
         # An attempt that is not said to have run awaits no certificate.
         closed = ev.AttemptClosed(

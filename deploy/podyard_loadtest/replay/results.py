@@ -5,8 +5,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -59,7 +58,7 @@ def waits(result: Replayed, fleet: str, policy: str) -> Waits:
     slowdowns = [max(1, (r.wait + r.seconds) / max(r.seconds, _SLOWDOWN_FLOOR_S)) for r in runs]
     span = max(r.end for r in runs) - min(r.job.submit for r in runs) if runs else 0
     offered = capacity_milli(result.fleet) * span
-    ticks = sum(run.grant.price.ticks_for(run.seconds) for run in runs)
+    ticks = sum(run.price.ticks_for(run.seconds) for run in runs)
     return Waits(
         **_common(result, fleet, policy),
         mean_wait_s=round(fmean(waited), 6),
@@ -113,8 +112,7 @@ def write_schedule(path: Path, runs: Sequence[Run], *, dated: bool, packed: bool
     rows.writerow(["id", "submit", "start", "end", "hosts", "devices"])
     for run in runs:
         times = (0, 0, "") if packed else map(clock, (run.job.submit, run.start, run.end))
-        devices = " ".join(_ranges(run.grant.instances[0].devices))
-        rows.writerow([_inert(run.job.id), *times, _inert(" ".join(run.grant.hosts)), devices])
+        rows.writerow([_inert(run.job.id), *times, _inert(" ".join(run.hosts)), run.devices])
     disk.write_bytes(path, text.getvalue().encode(errors="replace"))
 
 
@@ -124,12 +122,6 @@ def _seconds(instant: float) -> str:
 
 def _date(instant: float) -> str:
     return to_datetime(instant).replace(tzinfo=None).isoformat()
-
-
-def _ranges(devices: Sequence[int]) -> Iterator[str]:
-    for _, pairs in groupby(enumerate(sorted(devices)), lambda pair: pair[1] - pair[0]):
-        first, *rest = (device for _, device in pairs)
-        yield f"{first}-{rest[-1]}" if rest else str(first)
 
 
 def _inert(text: str) -> str:

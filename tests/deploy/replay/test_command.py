@@ -77,6 +77,17 @@ def test_the_figures_and_the_schedule_of_a_small_trace(replay):
     assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
 
 
+def test_an_swf_log_runs_on_its_own_machine(replay):
+    jobs = [(0, 50, 4), (1, 5, 2), (2, 50, 1), (3, 5, 1), (9, 5, 3), (9, 5, 9)]
+    lines = (
+        f"{id} {at} 0 {run} {size} -1 -1 {size} 60 -1 1" + " -1" * 7
+        for id, (at, run, size) in enumerate(jobs)
+    )
+    figures = replay("\n".join(["; MaxProcs: 8", *lines]), "--schedule out.csv")
+    assert (figures["jobs"], figures["skipped"]) == (5, 1)
+    assert [row[5] for row in schedule()] == ["0-3", "4-5", "6", "7", "4-5 7"]
+
+
 def test_fleets_and_policies_are_compared_side_by_side(replay):
     words = "--fleet 1.toml --fleet 2.toml --policy FCFS,easy --schedule out.csv"
     assert [(f["fleet"], f["policy"], f["mean_wait_s"]) for f in replay(BACKFILL, words)] == [
