@@ -1,12 +1,4 @@
-"""A whole yard in one ZIP file, in a form that owes nothing to the bus's own storage.
-
-| member | holds |
-|---|---|
-| `backup.json` | the format's version, and the number of entries and of files |
-| `journal.jsonl` | every entry, one a line, just as it was written |
-| `files/ORG/SHA256` | tenants' files |
-| `home/...` | keys, credentials, settings and the fleet file |
-"""
+"""A whole yard in one ZIP file, whose format docs/operating.md gives."""
 
 import time
 import zipfile
