@@ -4,6 +4,7 @@ A set of devices, like a set of hosts, is an integer with a bit for each.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -15,11 +16,16 @@ PRESENT: Instant = -math.inf
 """As the start of a window: right now, when even a job that has overrun its limit is there."""
 NEVER: Instant = math.inf
 
+_ONES = re.compile("11*")
+
 
 def bits(mask: int) -> list[int]:
     if mask & (mask - 1) == 0:
         return [mask.bit_length() - 1] if mask else []
-    return [at for at, digit in enumerate(reversed(f"{mask:b}")) if digit == "1"]
+    members: list[int] = []
+    for run in _ONES.finditer(f"{mask:b}"[::-1]):
+        members += range(*run.span())
+    return members
 
 
 def mask_of(numbers: Sequence[int]) -> int:
