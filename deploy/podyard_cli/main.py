@@ -10,7 +10,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from podyard import __version__
 from podyard.errors import BAD_INPUT, Code, PodyardError
-from podyard_cli import output
+from podyard_cli import output, run_arguments
 
 _COMMANDS = {
     "Running a yard": [
@@ -22,6 +22,7 @@ _COMMANDS = {
         ("admin", "admin:app", "Orgs, credit, hosts, processes, logs and the audit."),
     ],
     "Jobs": [
+        ("run", "run:run", "Run a command in a sandbox, or a Python app."),
         ("matmul", "kernels:matmul", "Multiply two .npy arrays."),
         ("conv2d", "kernels:conv2d", "Convolve .npy images with .npy filters."),
         ("submit", "submit:submit", "Publish job requests from a JSON file."),
@@ -30,6 +31,12 @@ _COMMANDS = {
         ("logs", "jobs:logs", "Print a job's log."),
         ("stop", "jobs:stop", "Stop jobs."),
         ("pull", "jobs:pull", "Fetch a job's outputs, log and certificate."),
+        ("forward", "forward:forward", "Reach a server that runs in a job."),
+    ],
+    "Images and files": [
+        ("push", "images:push", "Store a folder as an image."),
+        ("images", "images:images", "List the org's images, or remove one."),
+        ("storage", "images:storage", "Show what the org keeps against its quota, or free some."),
     ],
     "Instance groups and HTTP": [
         ("compute", "compute:app", "Reservations and instance groups, in gcloud's words."),
@@ -71,12 +78,14 @@ def build_app() -> App:
 
 
 def main() -> NoReturn:
-    arguments = sys.argv[1:]
+    arguments, program = run_arguments.part(sys.argv[1:])
     try:
-        status = _run(arguments)
+        status = _run(arguments, program)
         sys.stdout.flush()
     except PodyardError as error:
         status = 2 if error.code in BAD_INPUT else 1
+        if isinstance(error, run_arguments.NotRun):
+            status = run_arguments.NOT_RUN
         if "--json" in arguments:
             output.print_json(error.document())
         output.complain(error.message)
@@ -88,14 +97,14 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], program: run_arguments.Program) -> int:
     try:
-        command, bound, _ = build_app().parse_args(
+        command, bound, unparsed = build_app().parse_args(
             arguments, print_error=False, exit_on_error=False
         )
     except CycloptsError as error:
         error.verbose = False
         words = " ".join(["podyard", *(error.command_chain or ())])
         raise PodyardError(Code.BAD_REQUEST, f"{error} See `{words} --help`.") from None
-    result = command(*bound.args, **bound.kwargs)
+    result = command(*bound.args, **bound.kwargs, **dict.fromkeys(unparsed, program))
     return (asyncio.run(result) if inspect.iscoroutine(result) else result) or 0

@@ -13,7 +13,7 @@ import structlog
 from podyard import logs
 from podyard.errors import Code, PodyardError, either
 from podyard.home import Home
-from podyard_launcher import bus_config, founding, nats_server, processes
+from podyard_launcher import bubblewrap, bus_config, founding, nats_server, processes
 from podyard_launcher.founding import Settings
 from podyard_launcher.membership import member_of
 from podyard_launcher.share import prepare_share
@@ -29,6 +29,8 @@ def serve_alone(home: Home, service: str, name: str | None, ports: tuple[int, in
     if name not in (share.workers if service == "worker" else share.services):
         runs = either(share.services + share.workers)
         raise PodyardError(Code.NOT_FOUND, f"This machine can run {runs}, not {name!r}.")
+    if service == "worker":
+        bubblewrap.provide(lambda news: print(news, file=sys.stderr))
     if share.address or service == "bus":
         bus_config.publish_address(home, share.address or bus_config.choose_address(*ports))
     serve(home, service, name)

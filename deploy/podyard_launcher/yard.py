@@ -17,7 +17,7 @@ from podyard.errors import Code, PodyardError
 from podyard.home import Address, Home
 from podyard.messages import api
 from podyard.messages.requests import Nothing
-from podyard_launcher import admin, bus_config, founding, nats_server, processes
+from podyard_launcher import admin, bubblewrap, bus_config, founding, nats_server, processes
 from podyard_launcher.nats_server import Say
 from podyard_launcher.processes import PARENT, SUPERVISOR
 from podyard_launcher.share import CORES, Share, prepare_share
@@ -59,6 +59,8 @@ async def up(home: Home, plan: Plan, say: Say) -> Yard:
     with processes.alone_in(home):
         share = prepare_share(home, plan.fleet, plan.workers)
         program = nats_server.locate(say) if share.services else None
+        if share.workers:
+            bubblewrap.provide(say)
         address = share.address or bus_config.choose_address(plan.port, plan.http_port)
         bus_config.publish_address(home, address)
         yard = Yard(home, address, _spawn_supervisor(home, plan, program))

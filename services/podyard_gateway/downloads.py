@@ -1,8 +1,12 @@
 """Jobs' outputs and logs, a page at a time."""
 
+from msgspec.structs import replace
+
 from podyard.bus.files import Files
 from podyard.bus.leader import Leader
+from podyard.certificates.statement import EMPTY
 from podyard.errors import Code, PodyardError, suggestion
+from podyard.job_logs import stderr_spans, unpack_turns
 from podyard.messages import api
 from podyard.messages.api import Caller
 from podyard.messages.facts import LIVE, LOG_NAME, State
@@ -43,7 +47,10 @@ class Downloads:
                     return await self._ask_worker(job.attempts[-1].grant.lead, request, current)
                 return Page(b"", request.attempt or current, end=False)
         if left := self._find(caller, request.id, request.attempt):
-            return await self._page(caller, left, LOG_NAME, request.offset)
+            page = await self._page(caller, left, LOG_NAME, request.offset)
+            pages = self._files.pages(caller.org, left.turns or EMPTY)
+            turns = unpack_turns(b"".join([data async for data in pages]))
+            return replace(page, stderr=stderr_spans(turns, request.offset, len(page.data)))
         return Page(b"", request.attempt or 0, end=True)
 
     async def _ask_worker(self, worker: str, request: GetLog, attempt: int) -> Page:

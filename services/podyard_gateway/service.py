@@ -7,10 +7,12 @@ from podyard.bus.leader import Leader
 from podyard.bus.service import Service
 from podyard.bus.sweep import Sweeper
 from podyard.home import Home
-from podyard.messages import api
+from podyard.messages import api, programs
 from podyard_gateway.authentication import Doorman
 from podyard_gateway.core import Gateway
 from podyard_gateway.downloads import Downloads
+from podyard_gateway.expiry import expire_files
+from podyard_gateway.streams import open_stream
 from podyard_gateway.uploads import Uploads
 from podyard_gateway.web import build_app, serve_http
 
@@ -28,6 +30,8 @@ async def _open(home: Home, leader: Leader[Gateway]) -> None:
     uploads, downloads = Uploads(leader, files), Downloads(leader, files)
     leader.tasks.start_soon(uploads.drop_abandoned)
     leader.tasks.start_soon(Sweeper(files).run)
+    leader.tasks.start_soon(expire_files, leader, files)
+    await leader.answer(programs.OPEN_STREAM, partial(open_stream, leader))
     await leader.answer(api.PUT_FILE, uploads.put)
     await leader.answer(api.LIST_FILES, downloads.list_files)
     await leader.answer(api.GET_FILE, downloads.get_file)

@@ -38,7 +38,7 @@ class Uploads:
     async def put(self, caller: Caller, page: PutFile) -> Upload:
         key = caller.org, page.file, page.size
         if key not in self._open:
-            if self._leader.core.has_upload(caller.org, page.file):
+            if await self._has_already(caller.org, page.file):
                 return Upload(page.size, stored=True)
             self._check_room(caller.org, page.size)
             self._open[key] = _Partial(self._files.writer(caller.org))
@@ -66,12 +66,22 @@ class Uploads:
                     del self._open[key]
                     await partial.writer.abandon()
 
+    async def _has_already(self, org: str, digest: str) -> bool:
+        """To offer an old upload again renews it, so that it is there for the job that follows."""
+        core = self._leader.core
+        stored, since = core.storage.upload(org, digest), core.storage.uploaded_at(org, digest)
+        if stored and since and time.time() - since > core.limits.keep_days * 86400 / 2:
+            await self._leader.commit(stored)
+        return stored is not None
+
     def _check_room(self, org: str, size: int) -> None:
         if size > (most := self._leader.core.limits.file_mib * MIB):
             raise PodyardError(
                 Code.TOO_LARGE,
                 f"The file is {size:,} bytes, and this yard takes up to {format_size(most)}.",
             )
+        under_way = sum(key[2] for key in self._open if key[0] == org)
+        self._leader.core.storage.check_room(org, self._leader.core.limits, under_way + size)
         if sum(key[0] == org for key in self._open) >= _MAX_OPEN_AN_ORG:
             raise PodyardError(
                 Code.UNAVAILABLE,

@@ -1,9 +1,14 @@
-"""One attempt on one worker, from its challenge to its report."""
+"""One attempt on one worker, from its challenge to its report.
+
+Where an attempt spans workers, the lead starts it and reports last, for them all. The others
+prepare before they give their evidence, so that an admitted gang is ready on every worker.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
+from typing import NamedTuple
 
 import anyio
 import msgspec
@@ -12,18 +17,28 @@ import structlog
 from podyard.bus.leader import Leader
 from podyard.certificates.signing import EVIDENCE_TYPE, STATEMENT_TYPE, Signer
 from podyard.certificates.statement import statement
+from podyard.job_logs import pack_turns
 from podyard.lifecycle import Attempt, JobRecord
 from podyard.messages import events as ev
-from podyard.messages.facts import Evidence, HostEvidence, Outcome, Report
-from podyard.messages.tasks import Kernel
+from podyard.messages.facts import Evidence, File, HostEvidence, Outcome, Report, Signed
+from podyard.messages.tasks import Kernel, Program, Task
 from podyard.units import format_duration
 from podyard_worker.core import WorkerCore
+from podyard_worker.gangs import Peers, ranks_of
 from podyard_worker.kernel_jobs import KernelJob
-from podyard_worker.workload import Means, Sleeper, TaskFailed
+from podyard_worker.program_jobs import ProgramJob
+from podyard_worker.workload import Bystander, Means, Sleeper, TaskFailed, Workload
 
 log = structlog.get_logger()
 
-_Ending = tuple[Outcome, str | None]
+
+class _Ending(NamedTuple):
+    outcome: Outcome
+    reason: str | None = None
+    exit_code: int | None = None
+
+
+_SUCCESS = _Ending(Outcome.SUCCEEDED, None, 0)
 
 
 class AttemptRun:
@@ -37,26 +52,38 @@ class AttemptRun:
         means: Means,
     ) -> None:
         self.job, self.attempt = job, attempt
-        self.instances = [each for each in attempt.grant.instances if each.worker == worker]
-        kind = KernelJob if isinstance(job.submitted.request.task, Kernel) else Sleeper
-        self.workload = kind(job.submitted, attempt.grant, means)
+        grant, task = attempt.grant, job.submitted.request.task
+        self.instances = [each for each in grant.instances if each.worker == worker]
+        running = {each.worker for each in ranks_of(task, grant)}
+        kind = _workload_for(task) if worker in running else Bystander
+        self.workload = kind(job.submitted, grant, means)
         self.reported = False
         self.gone = asyncio.Event()
         """Nothing of it touches the hosts any more."""
         self._worker, self._signer, self._commit, self._means = worker, signer, leader.commit, means
+        self._leads = worker == grant.lead
+        self._peers = Peers(running - {worker} if self._leads else (), job.id, attempt.number)
         self._news = asyncio.Event()
         self._halt: _Ending | None = None
+        self._others_know = len(self.instances) == len(grant.instances)
         self._whole, self._step = anyio.CancelScope(), anyio.CancelScope()
 
-    def notice(self) -> None:
+    def notice(self, event: ev.AttemptEvent) -> None:
         """The journal has said something of the attempt. Once closed, nothing it does counts."""
         self._news.set()
         if self.attempt.closed:
             self._whole.cancel()
+        elif isinstance(event, ev.AttemptStarted) and not self._leads:
+            self.workload.rendezvous = event.rendezvous
+        elif isinstance(event, ev.GangHalted):
+            self._others_know = True
+            self.halt(event.outcome, event.reason, event.exit_code)
+        elif isinstance(event, ev.AttemptEnded) and event.worker in self._peers.workers:
+            self._peers.reports[event.worker] = event.report
 
-    def halt(self, outcome: Outcome, reason: str) -> None:
+    def halt(self, outcome: Outcome, reason: str | None, exit_code: int | None = None) -> None:
         """End early, and report why."""
-        self._halt = self._halt or (outcome, reason)
+        self._halt = self._halt or _Ending(outcome, reason, exit_code)
         self._step.cancel()
 
     async def live(self, earlier_occupants: Iterable["AttemptRun"]) -> None:
@@ -76,34 +103,40 @@ class AttemptRun:
                 with self._step:
                     for occupant in earlier_occupants:
                         await occupant.gone.wait()
-                    await self._attest()
-                    await self.workload.prepare(held)
+                    await self._get_ready(held)
             except Exception as error:
                 self._halt = self._ending_of(error)
-            if self._halt:
-                return Report(self._halt[0], time.time(), reason=self._halt[1])
+            if halt := self._halt:
+                self._tell_the_others(halt)
+                return Report(halt.outcome, time.time(), reason=halt.reason)
 
-            await self._commit(ev.AttemptStarted(*self.job.ref(self.attempt)))
-            began = time.monotonic()
-            outcome, reason = await self._run_paid()
-            run_s, ended_at = time.monotonic() - began, time.time()
+            if self._leads:
+                rendezvous = self.workload.rendezvous if self._peers.workers else None
+                await self._commit(ev.AttemptStarted(*self.job.ref(self.attempt), rendezvous))
+            async with self._peers.gathering(self._means.bus, self.workload.log):
+                began = time.monotonic()
+                ending = await self._run_paid()
+                run_s, ended_at = time.monotonic() - began, time.time()
+                self._tell_the_others(ending)
+                ending, outputs = await self._store_outputs(ending)
+            return await self._account(ending, outputs, run_s, ended_at)
 
-            if reason:
-                self.workload.say(reason)
-            try:
-                outputs = await self.workload.outputs()
-            except Exception as error:
-                (outcome, reason), outputs = self._ending_of(error), {}
-            job_log = await self._means.files.put(self.job.org, [bytes(self.workload.log)])
-            exit_code = {Outcome.SUCCEEDED: 0, Outcome.FAILED: 1}.get(outcome)
-            ending = outcome, ended_at, run_s, reason, exit_code, job_log, outputs
-            done = self.workload
-            return Report(*ending, modelled_s=done.modelled_s, sharding=done.sharding)
-
-    async def _attest(self) -> None:
-        """Answer the challenge, and wait until the attempt is both admitted and paid for."""
-        attempt, driver = self.attempt, self._means.driver
+    async def _get_ready(self, held: AsyncExitStack) -> None:
+        attempt, ref = self.attempt, self.job.ref(self.attempt)
         await self._until(lambda: attempt.nonce)
+        evidence = ev.InstancesReset(*ref, self._worker, await self._reset())
+        if self._leads:
+            self._commit(evidence)
+            await self._until(lambda: attempt.admitted and attempt.held)
+            await self.workload.prepare(held)
+        else:
+            await self.workload.prepare(held)
+            self._commit(evidence)
+            await self._until(lambda: attempt.started_at)
+
+    async def _reset(self) -> Signed:
+        """The answer to the challenge."""
+        attempt, driver = self.attempt, self._means.driver
         assert attempt.nonce
         hosts = [
             HostEvidence(
@@ -114,31 +147,70 @@ class AttemptRun:
             for instance in self.instances
         ]
         evidence = Evidence(self.job.id, attempt.number, attempt.nonce, tuple(hosts))
-        signed = self._signer.sign(EVIDENCE_TYPE, msgspec.json.encode(evidence))
-        self._commit(ev.InstancesReset(*self.job.ref(attempt), self._worker, signed))
-        await self._until(lambda: attempt.admitted and attempt.held)
+        return self._signer.sign(EVIDENCE_TYPE, msgspec.json.encode(evidence))
 
     async def _run_paid(self) -> _Ending:
         """The limit is enforced here, so it holds through an outage of everything else."""
         grant = self.attempt.grant
+        left_s = min(grant.limit_s, grant.ends_by - time.time()) if grant.ends_by else grant.limit_s
         try:
-            with anyio.move_on_after(grant.limit_s) as self._step:
+            with anyio.move_on_after(left_s) as self._step:
                 if not self._halt:
                     await self.workload.run()
+                    await self._until(self._peers.have_reported)
         except Exception as error:
             return self._halt or self._ending_of(error)
-        if self._halt:
-            return self._halt
-        if not self._step.cancel_called:
-            return Outcome.SUCCEEDED, None
+        if self._halt or not self._step.cancel_called:
+            return self._halt or _SUCCESS
         limit = format_duration(grant.limit_s)
+        if left_s < grant.limit_s:
+            return _Ending(Outcome.TIMED_OUT, "Its time was up: a booking ended or began.")
         if grant.cut_short:
-            return Outcome.OUT_OF_CREDIT, f"The org's credit ran out after {limit}."
-        return Outcome.TIMED_OUT, f"It reached its limit of {limit}."
+            return _Ending(Outcome.OUT_OF_CREDIT, f"The org's credit ran out after {limit}.")
+        return _Ending(Outcome.TIMED_OUT, f"It reached its limit of {limit}.")
+
+    async def _store_outputs(self, ending: _Ending) -> tuple[_Ending, dict[str, File]]:
+        if ending.reason:
+            self.workload.explain(ending.reason)
+        try:
+            outputs = await self.workload.outputs()
+        except Exception as error:
+            return self._ending_of(error), {}
+        if flaw := self.workload.flaw:
+            self.workload.say(flaw)
+            ending = _Ending(Outcome.FAILED, flaw) if ending == _SUCCESS else ending
+        return ending, outputs
+
+    async def _account(
+        self, ending: _Ending, outputs: dict[str, File], run_s: float, ended_at: float
+    ) -> Report:
+        done, files, org = self.workload, self._means.files, self.job.org
+        for peer in self._peers.reports.values():
+            outputs = peer.outputs | outputs
+            if ending == _SUCCESS:
+                ending = _Ending(peer.outcome, peer.reason, peer.exit_code)
+        turns = done.log.turns
+        return Report(
+            ending.outcome,
+            ended_at,
+            run_s,
+            ending.reason,
+            ending.exit_code,
+            log=await files.put(org, [bytes(done.log.data)]),
+            outputs=outputs,
+            turns=await files.put(org, [pack_turns(turns)]) if turns else None,
+            setting=done.setting,
+            modelled_s=done.modelled_s,
+            sharding=done.sharding,
+        )
+
+    def _tell_the_others(self, ending: _Ending) -> None:
+        if ending != _SUCCESS and not self._others_know:
+            self._commit(ev.GangHalted(*self.job.ref(self.attempt), self._worker, *ending))
 
     async def _report(self, report: Report) -> None:
         certificate = None
-        if report.run_s is not None:
+        if self._leads and report.run_s is not None:
             payload = statement(self.job, self.attempt, report, self._signer.public_key)
             certificate = self._signer.sign(STATEMENT_TYPE, payload)
         ref = self.job.ref(self.attempt)
@@ -151,6 +223,13 @@ class AttemptRun:
 
     def _ending_of(self, error: Exception) -> _Ending:
         if isinstance(error, TaskFailed):
-            return Outcome.FAILED, str(error)
+            return _Ending(Outcome.FAILED, str(error), error.exit_code)
         log.error("an attempt broke", job=self.job.id, org=self.job.org, exc_info=error)
-        return Outcome.LOST, f"Its worker failed ({type(error).__name__}); see the yard's logs."
+        cause = f"Its worker failed ({type(error).__name__}); see the yard's logs."
+        return _Ending(Outcome.LOST, cause)
+
+
+def _workload_for(task: Task) -> type[Workload]:
+    if isinstance(task, Program):
+        return ProgramJob
+    return KernelJob if isinstance(task, Kernel) else Sleeper

@@ -21,14 +21,24 @@ from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller
 from podyard.messages.facts import Outcome
+from podyard.messages.programs import (
+    Connect,
+    Opened,
+    close_stream,
+    connect,
+    read_stream,
+    write_stream,
+)
 from podyard.messages.replies import Page
-from podyard.messages.requests import PAGE_BYTES, Beat, GetLog
+from podyard.messages.requests import Beat, GetLog
 from podyard.units import MIB
 from podyard_worker import kernel_jobs
 from podyard_worker.attempt import AttemptRun
 from podyard_worker.core import WorkerCore
 from podyard_worker.devices import Driver, SimulatedDriver
 from podyard_worker.machine import RealMachine, real_memory_bytes
+from podyard_worker.programs import Programs
+from podyard_worker.streams import Streams
 from podyard_worker.threads import in_thread
 from podyard_worker.workload import Means
 
@@ -62,6 +72,7 @@ class Worker:
         self._me, self._leader, self._roster = identity, leader, leader.core.state.roster
         self._incarnation = ""
         self._leaving = False
+        self._streams = Streams()
         self._runs: dict[tuple[str, int], AttemptRun] = {}
         self._occupants: defaultdict[str, set[AttemptRun]] = defaultdict(set)
 
@@ -73,13 +84,25 @@ class Worker:
         scratch.mkdir(exist_ok=True)
         chosen_mib = self._roster.limits.worker_memory_mib
         machine = RealMachine(chosen_mib * MIB if chosen_mib else real_memory_bytes() // 2)
-        self._means = Means(me.driver, machine, Files(leader.bus), scratch, asyncio.Event())
-        await self._means.files.ensure()
+        programs = Programs(me.home, me.name, self._roster, leader.tasks, machine.memory_bytes)
+        await programs.sandboxes.prepare()
+        if programs.sandboxes.flaw and self._roster.require_fleet().sandbox.enabled:
+            log.warning("commands will be refused", cause=programs.sandboxes.flaw)
+        files = Files(leader.bus)
+        await files.ensure()
+        self._means = Means(
+            me.driver, machine, files, scratch, asyncio.Event(), leader.bus, programs
+        )
 
         leader.watchers.append(self._watch)
         leader.farewell = self._leave
-        await self._join()
         await leader.answer(api.live_log(me.name), self._read_log)
+        await leader.answer(connect(me.name), self._connect)
+        await leader.answer(write_stream(me.name), self._streams.write)
+        await leader.answer(read_stream(me.name), self._streams.read)
+        await leader.answer(close_stream(me.name), self._streams.close)
+        leader.tasks.start_soon(self._streams.close_the_silent, leader.bus)
+        await self._join()
         leader.tasks.start_soon(self._beat)
         await in_thread(kernel_jobs.warm_up)
         self._means.kernels_ready.set()
@@ -101,7 +124,11 @@ class Worker:
     async def _join(self) -> None:
         self._incarnation = secrets.token_hex(4)
         memory_bytes = self._means.machine.memory_bytes
-        await self._leader.commit(ev.WorkerJoined(self._me.name, self._incarnation, memory_bytes))
+        await self._leader.commit(
+            ev.WorkerJoined(
+                self._me.name, self._incarnation, memory_bytes, self._means.programs.sandboxes.flaw
+            )
+        )
 
     async def _beat(self) -> None:
         while True:
@@ -123,7 +150,7 @@ class Worker:
             self._take(event)
         elif isinstance(event, ev.AttemptEvent):
             if run := self._runs.get((event.job, event.attempt)):
-                run.notice()
+                run.notice(event)
                 if isinstance(event, ev.AttemptRecalled):
                     run.halt(Outcome.INTERRUPTED, event.reason)
         elif isinstance(event, ev.StopRequested):
@@ -163,5 +190,12 @@ class Worker:
         run = self._runs.get((request.id, request.attempt or 0))
         if run is None:
             raise PodyardError(Code.NOT_FOUND, f"{request.id} is not running here.")
-        data = bytes(run.workload.log[request.offset : request.offset + PAGE_BYTES])
-        return Page(data, run.attempt.number, end=False)
+        return run.workload.log.page(run.attempt.number, request.offset)
+
+    async def _connect(self, _: Caller, request: Connect) -> Opened:
+        run = self._runs.get((request.to.id, request.attempt))
+        if run is None or run.gone.is_set() or not run.attempt.started_at:
+            raise PodyardError(Code.UNAVAILABLE, f"{request.to.id} is not running here.")
+        self._streams.check_room(request.org)
+        connection = await run.workload.connect(request.to.port)
+        return Opened(self._me.name, self._streams.add(connection, request.org, request.user))

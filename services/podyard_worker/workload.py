@@ -1,22 +1,31 @@
 """What an attempt runs, in the three steps that the worker times and reports."""
 
 import asyncio
+import socket
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
 
+from podyard.bus.connection import Bus
 from podyard.bus.files import Files
+from podyard.errors import Code, PodyardError
+from podyard.job_logs import STDOUT, JobLog
 from podyard.messages.events import JobSubmitted
-from podyard.messages.facts import File, Grant
+from podyard.messages.facts import File, Grant, Setting
 from podyard.messages.tasks import Sleep
 from podyard_worker.devices import Driver
 from podyard_worker.machine import RealMachine
+from podyard_worker.programs import Programs
 
 
 class TaskFailed(Exception):
     """The job itself has failed. Any other exception is the yard's fault, and is free."""
+
+    def __init__(self, reason: str, exit_code: int | None = 1) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Means:
     files: Files
     scratch: Path
     kernels_ready: asyncio.Event
+    bus: Bus
+    programs: Programs
 
 
 @dataclass
@@ -35,7 +46,12 @@ class Workload:
     job: JobSubmitted
     grant: Grant
     means: Means
-    log: bytearray = field(default_factory=bytearray)
+    log: JobLog = field(default_factory=JobLog)
+    setting: Setting | None = field(default=None, init=False)
+    rendezvous: tuple[str, int] | None = field(default=None, init=False)
+    """Where its ranks meet. The lead chooses it while it prepares."""
+    flaw: str | None = field(default=None, init=False)
+    """Why not all of its outputs were kept."""
     modelled_s: float | None = field(default=None, init=False)
     sharding: dict[str, int] | None = field(default=None, init=False)
 
@@ -51,7 +67,22 @@ class Workload:
         return {}
 
     def say(self, line: str) -> None:
-        self.log += line.encode() + b"\n"
+        self.log.write(STDOUT, line.encode() + b"\n")
+
+    def explain(self, reason: str) -> None:
+        """It did not succeed."""
+        self.say(reason)
+
+    async def connect(self, port: int | None) -> socket.socket:
+        """A connection to a port inside it, or to its door."""
+        raise PodyardError(Code.BAD_REQUEST, f"{self.job.job} has no such way in.")
+
+
+class Bystander(Workload):
+    """On a worker that has some of an attempt's hosts, but runs none of its task."""
+
+    async def run(self) -> None:
+        await anyio.sleep_forever()
 
 
 class Sleeper(Workload):

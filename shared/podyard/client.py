@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from nats.aio.msg import Msg
 
-from podyard import bearer, transfers
+from podyard import bearer, job_logs, transfers
 from podyard.bus.accounts import check_name
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
@@ -23,7 +23,7 @@ from podyard.messages import api
 from podyard.messages.accounts import GetInvoice, GetStatement, Invoice, Statement
 from podyard.messages.decoding import convert
 from podyard.messages.identity import Token
-from podyard.messages.replies import AttemptFiles, Balance, Job, Pool
+from podyard.messages.replies import AttemptFiles, Balance, Job, Page, Pool
 from podyard.messages.requests import (
     ComputeCall,
     GetCertificate,
@@ -34,6 +34,7 @@ from podyard.messages.requests import (
     ListJobs,
     Nothing,
 )
+from podyard.program_client import ProgramClient
 from podyard.transfers import Progress
 
 _Path = str | os.PathLike[str]
@@ -60,10 +61,8 @@ def connect(
     return Client(org, url, creds, home)
 
 
-class Client:
+class Client(ProgramClient):
     """Every method raises `PodyardError` if it is refused, and rides out a restart of a service."""
-
-    _bus: Bus
 
     def __init__(
         self, org: str | None, url: str | None, creds: _Path | None, home: _Path | None
@@ -193,11 +192,24 @@ class Client:
 
     async def logs(self, job_id: str, *, follow: bool = False) -> AsyncIterator[bytes]:
         """The latest attempt's log so far; with `follow`, all that the job writes until it ends."""
-        asked = GetLog(job_id)
+        async for page in self._log_pages(job_id, follow):
+            yield page.data
+
+    async def output(
+        self, job_id: str, *, follow: bool = False
+    ) -> AsyncIterator[tuple[int, bytes]]:
+        """The same, with each piece's stream: 1 for stdout and 2 for stderr."""
+        async for page in self._log_pages(job_id, follow):
+            for piece in job_logs.split(page):
+                yield piece
+
+    async def _log_pages(self, job_id: str, follow: bool) -> AsyncIterator[Page]:
+        asked, pause_s = GetLog(job_id), 0.0
         while True:
             page = await self._bus.ask(api.GET_LOG, asked)
+            pause_s = 0.0 if page.data else min(1.3 * pause_s + 0.01, _LOG_POLL_S)
             if page.data:
-                yield page.data
+                yield page
             asked = GetLog(job_id, page.attempt or None, asked.offset + len(page.data))
             if page.end and follow:
                 job = await self.get(job_id)
@@ -206,8 +218,7 @@ class Client:
                 asked = GetLog(job_id, page.attempt + 1) if job.attempts > page.attempt else asked
             elif page.end or not (page.data or follow):
                 return
-            if not page.data:
-                await asyncio.sleep(_LOG_POLL_S)
+            await asyncio.sleep(pause_s)
 
     async def certificate(self, job_id: str, attempt: int | None = None) -> dict[str, Any]:
         """By default the last attempt's."""

@@ -33,6 +33,9 @@ class Code(StrEnum):
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
     NOT_VERIFIED = "not_verified"
+    EXPIRED = "expired"
+    REFUSED = "refused"
+    STREAM_CLOSED = "stream_closed"
 
     NOT_RUNNING = "not_running"
     CANNOT_START = "cannot_start"

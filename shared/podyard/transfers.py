@@ -26,7 +26,7 @@ _R = TypeVar("_R")
 _IN_FLIGHT = 4
 
 
-async def upload(bus: Bus, path: Path, progress: Progress | None) -> str:
+async def upload(bus: Bus, path: Path, progress: Progress | None, shown_as: str = "") -> str:
     with disk.reading(path) as file:
         size = file.seek(0, 2)
         digest = await asyncio.to_thread(disk.digest_of, path)
@@ -41,7 +41,7 @@ async def upload(bus: Bus, path: Path, progress: Progress | None) -> str:
             try:
                 return await bus.ask(api.PUT_FILE, PutFile(digest, size, offset or 0, data))
             except PodyardError as refusal:
-                raise refusal.at(path) from None
+                raise refusal.at(shown_as or path) from None
 
         # A small file goes with the first request; for a large one, ask first if it is there.
         state = await send(None if size > PAGE_BYTES else 0)
@@ -49,11 +49,11 @@ async def upload(bus: Bus, path: Path, progress: Progress | None) -> str:
             async with _paged(send, state.received, size) as replies:
                 async for offset, state in replies:
                     if progress:
-                        progress(path.name, state.received, size)
+                        progress(shown_as or path.name, state.received, size)
                     if state.stored or state.received != offset + PAGE_BYTES:
                         break  # The pages in flight are not the ones that the yard wants next.
         if progress:
-            progress(path.name, size, size)
+            progress(shown_as or path.name, size, size)
         return digest
 
 

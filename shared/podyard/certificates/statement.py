@@ -12,8 +12,8 @@ import msgspec
 from podyard.certificates.signing import key_id
 from podyard.hardware.catalogue import WHOLE
 from podyard.lifecycle import Attempt, JobRecord
-from podyard.messages.facts import LOG_NAME, OUTPUTS, Evidence, File, Report
-from podyard.messages.tasks import Array
+from podyard.messages.facts import LOG_NAME, OUTPUTS, Evidence, File, Materials, Report, Setting
+from podyard.messages.tasks import Array, Program
 from podyard.money import format_ticks
 from podyard.shapes import spell
 from podyard.units import to_datetime
@@ -48,7 +48,7 @@ def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str)
         "job": job.id,
         "attempt": attempt.number,
         "signer": key_id(public_key),
-        **_what_ran(job),
+        **_what_ran(job, report),
         **_where(attempt),
         **_attestation(attempt),
         "submittedAt": to_datetime(job.submitted_at),
@@ -79,8 +79,10 @@ def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str)
     )
 
 
-def _what_ran(job: JobRecord) -> dict[str, Any]:
+def _what_ran(job: JobRecord, report: Report) -> dict[str, Any]:
     task, operands = job.submitted.request.task, job.submitted.operands
+    if isinstance(task, Program):
+        return _program(task, job.submitted.materials or Materials(), report.setting)
     described = msgspec.to_builtins(task)
     inputs = {}
     for name, array in task.arrays().items():
@@ -89,6 +91,31 @@ def _what_ran(job: JobRecord) -> dict[str, Any]:
             described[name] = {"shape": operands.shapes[name]}
     # Kernels and sleeps are the yard's own code: they have no image, and need no sandbox.
     return {"task": described, "inputs": inputs, "sandbox": None}
+
+
+def _program(task: Program, materials: Materials, setting: Setting | None) -> dict[str, Any]:
+    """Only the worker knew the setting, so an attempt whose worker was lost has none."""
+    described = msgspec.to_builtins(task) | {"argv": task.command()}
+    described.pop("env", None)  # Values may be secrets, and a certificate is shown to others.
+    inputs = {
+        name: _digest(files[""].digest if "" in files else _listing_digest(files))
+        for name, files in materials.inputs.items()
+    }
+    wheels = sorted(setting.packages.items()) if setting else []
+    return {
+        "task": described,
+        "image": {"name": task.image, "digest": _digest((materials.image or EMPTY).digest)},
+        "inputs": inputs,
+        "packages": {name: _digest(digest) for name, digest in wheels},
+        "environment": {"names": sorted(task.env), "digest": _digest(_json_digest(task.env))},
+        "sandbox": setting
+        and {
+            "enabled": setting.sandbox is not None,
+            "tool": setting.sandbox,
+            "network": setting.network,
+            "python": setting.python,
+        },
+    }
 
 
 def _where(attempt: Attempt) -> dict[str, Any]:
@@ -127,6 +154,14 @@ def _attestation(attempt: Attempt) -> dict[str, Any]:
 
 def _array_digest(array: Array) -> str:
     return array.file or f"sha256:{sha256(_encode(array)).hexdigest()}"
+
+
+def _listing_digest(files: dict[str, File]) -> str:
+    return _json_digest({name: file.digest for name, file in files.items()})
+
+
+def _json_digest(value: object) -> str:
+    return f"sha256:{sha256(msgspec.json.encode(value, order='sorted')).hexdigest()}"
 
 
 def _digest(digest: str) -> dict[str, str]:

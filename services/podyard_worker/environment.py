@@ -1,0 +1,85 @@
+"""The variables that a program finds set."""
+
+import math
+import sys
+from pathlib import Path
+
+from podyard.hardware.topology import topology_of
+from podyard.kernels._threads import available_cores
+from podyard.messages.facts import Grant
+from podyard.shapes import spell
+from podyard_worker.devices import device_bytes
+from podyard_worker.sandbox import Made
+
+_NEURON_CORES = 4
+"""The logical cores of a Trainium2 chip, in its default configuration."""
+
+
+def of_the_sandbox(made: Made, *, with_packages: bool) -> dict[str, str]:
+    given, temporary = made.given, made.temporary
+    programs = [given / "packages/bin"] if with_packages else []
+    programs += [given / "system/bin", Path(sys.executable).parent]
+    return {
+        "PATH": ":".join([*map(str, programs), "/usr/local/bin", "/usr/bin", "/bin"]),
+        **({"PYTHONPATH": str(given / "packages")} if with_packages else {}),
+        "PYTHONUNBUFFERED": "1",
+        "LANG": "C.UTF-8",
+        "USER": "job",
+        "HOME": str(temporary),
+        "TMPDIR": str(temporary),
+        "PODYARD_INPUT": str(given / "input"),
+        "PODYARD_OUTPUT": str(made.job / "output"),
+        "PODYARD_KERNEL_SEED": str(given / "kernels"),
+    }
+
+
+def of_the_allocation(grant: Grant, rank: int, ranks: int) -> dict[str, str]:
+    ask, device, instance = grant.ask, grant.device, grant.instances[rank]
+    numbers = ",".join(map(str, instance.devices))
+    cores = min(math.ceil(instance.cpu_milli / 1000), max(1, available_cores() // ranks))
+    env = {
+        "PODYARD_GPU": topology_of(ask, grant.hosts, device_bytes(grant)).name,
+        "PODYARD_GPU_MEMORY": str(device_bytes(grant)),
+        "PODYARD_HOSTS": " ".join(grant.hosts),
+        "PODYARD_HOST": instance.host,
+        "PODYARD_INSTANCE_TYPE": grant.instance_type,
+        "PODYARD_ZONE": grant.zone,
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": str(cores),
+    }
+    if device is None:
+        return env
+    env |= {
+        "PODYARD_GPU_MODEL": device.title,
+        # One program sees the whole allocation; each rank of a gang sees its host's part.
+        "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": "--xla_force_host_platform_device_count="
+        + str(len(instance.devices) if ranks > 1 else ask.count),
+    }
+    match device.family:
+        case "nvidia":
+            env |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "PODYARD_NVIDIA_DEVICES"), numbers)
+        case "trainium":
+            first_cores = (_NEURON_CORES * chip for chip in instance.devices)
+            visible = (first + core for first in first_cores for core in range(_NEURON_CORES))
+            env["NEURON_RT_VISIBLE_CORES"] = ",".join(map(str, visible))
+        case "tpu":
+            env |= {
+                "TPU_VISIBLE_CHIPS": numbers,
+                "TPU_ACCELERATOR_TYPE": str(ask),
+                "TPU_TOPOLOGY": spell(ask.shape or ()),
+                "TPU_WORKER_ID": str(rank),
+            }
+    return env
+
+
+def of_a_rank(rank: int, ranks: int, rendezvous: tuple[str, int]) -> dict[str, str]:
+    """What `torch.distributed` and its kin look for."""
+    return {
+        "RANK": str(rank),
+        "NODE_RANK": str(rank),
+        "LOCAL_RANK": "0",
+        "WORLD_SIZE": str(ranks),
+        "MASTER_ADDR": rendezvous[0],
+        "MASTER_PORT": str(rendezvous[1]),
+    }

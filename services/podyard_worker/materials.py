@@ -1,0 +1,95 @@
+"""Brings a program's image, packages and inputs onto the worker's disk."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from podyard import archives, requirements
+from podyard.bus.files import Files
+from podyard.errors import PodyardError
+from podyard.hardware.fleet import Fleet
+from podyard.messages.facts import File, Materials
+from podyard.messages.tasks import Program
+from podyard.units import MIB
+from podyard_worker import packages
+from podyard_worker.cache import Cache, Fill
+from podyard_worker.threads import in_thread
+from podyard_worker.workload import TaskFailed
+
+
+@dataclass
+class Fetcher:
+    """For one attempt. `held` keeps what it fetches in the cache."""
+
+    org: str
+    fleet: Fleet
+    files: Files
+    cache: Cache
+    held: AsyncExitStack
+
+    async def fetch(
+        self, task: Program, materials: Materials
+    ) -> tuple[dict[str, Path], dict[str, str]]:
+        """What the sandbox is given, by place, and the digests of its packages."""
+        given, wheels = {}, {}
+        what = f"Its image {task.image}"
+        try:
+            if materials.image:
+                given["image"] = image = await self._folder(materials.image)
+                if installed := await self._packages(image / requirements.NAME):
+                    given["packages"], wheels = (
+                        installed / packages.SITE,
+                        packages.wheels(installed),
+                    )
+            for name, source in task.inputs.items():
+                what, files = f"Its input {name}", materials.inputs[name]
+                if source.folder:
+                    given[f"input/{name}"] = await self._folder(files[""])
+                elif source.file:
+                    given[f"input/{name}"] = await self._files({"file": files[""]}) / "file"
+                else:
+                    given[f"input/{name}"] = await self._files(files)
+        except PodyardError as error:
+            raise TaskFailed(f"{what} cannot be used: {error}") from None
+        return given, wheels
+
+    async def _folder(self, archive: File) -> Path:
+        limits = self.fleet.limits
+
+        async def fill(folder: Path) -> None:
+            await self._download(archive, copy := folder.with_name("archive.tar"))
+            await in_thread(partial(archives.unpack, copy, folder, limits.file_mib * MIB))
+            copy.unlink()
+
+        return await self._cached(f"folder {self.org} {archive.digest}", fill)
+
+    async def _files(self, files: Mapping[str, File]) -> Path:
+        async def fill(folder: Path) -> None:
+            for name, file in files.items():
+                archives.make_folders((folder / name).parent)
+                await self._download(file, folder / name)
+
+        listing = sorted((name, file.digest) for name, file in files.items())
+        return await self._cached(f"files {self.org} {listing}", fill)
+
+    async def _packages(self, path: Path) -> Path | None:
+        if not (path.is_file() and (wanted := requirements.read_requirements(path))):
+            return None
+        index = self.fleet.sandbox.index
+        key = f"packages {self.org} {wanted} {index} {sys.executable} {sys.version}"
+        return await self._cached(
+            f"{key} {version('numpy')}", partial(packages.install, wanted, index)
+        )
+
+    async def _cached(self, key: str, fill: Fill) -> Path:
+        return await self.held.enter_async_context(self.cache.use(key, fill))
+
+    async def _download(self, file: File, path: Path) -> None:
+        with path.open("wb") as copy:
+            async for page in self.files.pages(self.org, file):
+                copy.write(page)
+        path.chmod(0o644)

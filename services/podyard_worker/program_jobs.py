@@ -1,0 +1,254 @@
+"""A tenant's program as a job: a sandbox for each of this worker's ranks, watched to its end."""
+
+import asyncio
+import platform
+import signal
+import socket
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+
+from podyard.errors import Code, PodyardError
+from podyard.job_logs import STDERR
+from podyard.messages.events import JobSubmitted
+from podyard.messages.facts import File, Grant, Materials, Setting
+from podyard.messages.tasks import Program
+from podyard.units import KIB, MIB, format_size
+from podyard_worker import environment
+from podyard_worker.gangs import LOOPBACK, choose_rendezvous, on_each_host, ranks_of
+from podyard_worker.materials import Fetcher
+from podyard_worker.outputs import Outputs
+from podyard_worker.sandbox import Caps, Made, Plan, SandboxError
+from podyard_worker.workload import Means, TaskFailed, Workload
+
+GRACE_S = 10
+"""Between SIGTERM and SIGKILL."""
+
+_LOOK_S = 0.1
+_MAX_LINE_BYTES = 64 * KIB
+
+
+@dataclass
+class _Rank:
+    number: int
+    made: Made
+    unfinished: dict[int, bytes] = field(default_factory=dict)
+    """In a gang, the start of a line on each stream."""
+
+
+class ProgramJob(Workload):
+    def __init__(self, job: JobSubmitted, grant: Grant, means: Means) -> None:
+        super().__init__(job, grant, means)
+        self._door: socket.socket | None = None
+        task = self.job.request.task
+        assert isinstance(task, Program)
+        self._task, self._programs = task, self.means.programs
+        self._fleet = self._programs.roster.require_fleet()
+        self._hosts = ranks_of(task, self.grant)
+        self._mine = [n for n, i in enumerate(self._hosts) if i.worker == self._programs.worker]
+        self._ranks: list[_Rank] = []
+        self._failure: TaskFailed | None = None
+        self._running = anyio.CancelScope()
+
+    async def prepare(self, held: AsyncExitStack) -> None:
+        programs, rules, count = self._programs, self._fleet.sandbox, len(self._mine)
+        sandboxes, alone = programs.sandboxes, count == len(self._hosts)
+        if rules.enabled and sandboxes.flaw:
+            raise TaskFailed(sandboxes.flaw)
+        if count > programs.places:
+            raise TaskFailed(
+                f"It needs {count:,} sandboxes on one worker, whose real machine bears "
+                f"{programs.places:,}. Ask for fewer hosts, or leave out --each-host."
+            )
+        fetcher = Fetcher(self.job.org, self._fleet, self.means.files, programs.cache, held)
+        given, wheels = await fetcher.fetch(self._task, self.job.materials or Materials())
+        self._with_packages, host_network = bool(wheels), rules.network or not rules.enabled
+        tool = sandboxes.version if rules.enabled else None
+        self.setting = Setting(tool, host_network, platform.python_version(), wheels)
+        # Two gangs that each waited for room on the other's worker would wait for ever.
+        await held.enter_async_context(programs.room(id(self), count, wait=alone))
+
+        door = self._make_door(held) if self._task.has_door else None
+        try:
+            network = None if host_network or count == 1 else await sandboxes.shared_network(held)
+            for number in self._mine:
+                plan = Plan(self._caps(number), rules.enabled, host_network, given)
+                self._ranks.append(_Rank(number, await sandboxes.make(held, plan, network, door)))
+        except SandboxError as error:
+            if "No space left" not in str(error):
+                raise
+            disk = format_size(self._caps(0).disk_bytes)
+            raise TaskFailed(f"Its image does not fit a job's disk of {disk}.") from None
+        if on_each_host(self._task) and self._mine[0] == 0:
+            self.rendezvous = choose_rendezvous(self.means.bus, host_network, alone)
+            if not (alone or host_network):
+                self.say(
+                    "this gang spans workers and jobs here have no network, so only ranks "
+                    "on the same worker can reach each other"
+                )
+
+    async def run(self) -> None:
+        try:
+            with self._running:
+                async with anyio.create_task_group() as watch:
+                    watch.start_soon(self._keep_watch)
+                    async with anyio.create_task_group() as ranks:
+                        for rank in self._ranks:
+                            ranks.start_soon(self._run_rank, rank)
+                    watch.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._end()
+        if self._failure:
+            raise self._failure
+
+    async def outputs(self) -> dict[str, File]:
+        limits = self._fleet.limits
+        room = limits.file_mib * MIB, limits.job_disk_mib * MIB * len(self._ranks)
+        outputs = Outputs(self.job.org, self.means.files, *room, self.say)
+        for rank in self._ranks:
+            made, prefix = rank.made, f"rank-{rank.number}/" if rank.number else ""
+            await outputs.collect(made.sandbox.root / "output", made.job / "output", prefix)
+        self.flaw = outputs.flaw
+        return outputs.stored
+
+    async def connect(self, port: int | None) -> socket.socket:
+        if port is None and self._door:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    socket.send_fds(self._door, [b"."], [theirs.fileno()])
+                except OSError:
+                    ours.close()
+                    raise PodyardError(Code.REFUSED, "It takes no more streams.") from None
+            return ours
+        if port is None:
+            return await super().connect(port)
+        for family, address in ((socket.AF_INET, LOOPBACK), (socket.AF_INET6, "::1")):
+            with suppress(OSError, SandboxError):
+                return await self._dial(family, address, port)
+        raise PodyardError(Code.REFUSED, f"Nothing in {self.job.job} listens on port {port}.")
+
+    def say(self, line: str) -> None:
+        ended = self.log.data[-1:] in (b"", b"\n")
+        self.log.write(STDERR, b"\n" * (not ended) + f"podyard: {line}\n".encode())
+
+    def explain(self, reason: str) -> None:
+        """The log is the program's own."""
+
+    async def _run_rank(self, rank: _Rank) -> None:
+        sandbox, argv = rank.made.sandbox, self._task.command()
+        with anyio.CancelScope(shield=True):
+            await sandbox.start(argv, self._environment(rank), partial(self._hear, rank))
+        status = await sandbox.status()
+        self._look()
+        if sandbox.missing:
+            where = f"in the image {self._task.image} or on its PATH"
+            self._fail(f"There is no command {argv[0][:200]!r} {where}.", status)
+        elif status:
+            self._fail(f"{self._name(rank)} {_how_it_ended(status)}.", status)
+        await sandbox.kill()
+
+    async def _keep_watch(self) -> None:
+        while True:
+            await anyio.sleep(_LOOK_S)
+            self._look()
+
+    def _look(self) -> None:
+        real_bytes = self.log.size
+        for rank in self._ranks:
+            use = rank.made.sandbox.use()
+            real_bytes += use.real_bytes
+            if use.breach:
+                self._kill(f"{self._name(rank)} {use.breach}.")
+        if self._programs.must_give_way(id(self), real_bytes):
+            self._kill(
+                f"Its worker ran out of real memory, of which it held the most: "
+                f"{format_size(real_bytes)}, with its files."
+            )
+
+    def _fail(self, reason: str, exit_code: int | None) -> None:
+        self._failure = self._failure or TaskFailed(reason, exit_code)
+        self._running.cancel()
+
+    def _kill(self, reason: str) -> None:
+        """A job that has passed a cap gets no grace."""
+        self._fail(reason, None)
+        for rank in self._ranks:
+            rank.made.sandbox.kill_now()
+
+    async def _end(self) -> None:
+        if living := [rank.made.sandbox for rank in self._ranks if rank.made.sandbox.alive]:
+            with anyio.move_on_after(GRACE_S):
+                async with anyio.create_task_group() as watch:
+                    watch.start_soon(self._keep_watch)
+                    async with anyio.create_task_group() as ranks:
+                        for sandbox in living:
+                            ranks.start_soon(sandbox.terminate)
+                    watch.cancel_scope.cancel()
+        for rank in self._ranks:
+            await rank.made.sandbox.kill()
+            for stream, start in rank.unfinished.items():
+                if start:
+                    self._hear(rank, stream, b"\n")
+
+    def _hear(self, rank: _Rank, stream: int, data: bytes) -> None:
+        if len(self._hosts) > 1:
+            *lines, rest = (rank.unfinished.get(stream, b"") + data).split(b"\n")
+            if len(rest) > _MAX_LINE_BYTES:
+                lines, rest = [*lines, rest], b""
+            rank.unfinished[stream] = rest
+            data = b"".join(b"[rank %d] %b\n" % (rank.number, line) for line in lines)
+        most = self._fleet.limits.log_mib * MIB
+        room = max(0, most - self.log.size)
+        self.log.write(stream, data[:room])
+        if len(data) > room:
+            self._kill(f"It printed more than the {format_size(most)} that a log may hold.")
+
+    def _environment(self, rank: _Rank) -> dict[str, str]:
+        ranks = len(self._hosts)
+        env = {"PODYARD_JOB": self.job.job, "PODYARD_ORG": self.job.org}
+        env |= environment.of_the_sandbox(rank.made, with_packages=self._with_packages)
+        env |= environment.of_the_allocation(self.grant, rank.number, ranks)
+        if self.rendezvous:
+            env |= environment.of_a_rank(rank.number, ranks, self.rendezvous)
+        if self._door:
+            env["PODYARD_DOOR_FD"] = str(self._their_door_fd)
+        return env | self._task.env
+
+    def _caps(self, rank: int) -> Caps:
+        limits = self._fleet.limits
+        real = limits.job_memory_mib * MIB if limits.job_memory_mib else self._programs.memory_bytes
+        memory_bytes = min(self._hosts[rank].memory_mib * MIB, real)
+        return Caps(memory_bytes, limits.job_disk_mib * MIB, limits.job_processes)
+
+    def _name(self, rank: _Rank) -> str:
+        if len(self._hosts) == 1:
+            return "It"
+        return f"Its rank {rank.number}, on {self._hosts[rank.number].host},"
+
+    def _make_door(self, held: AsyncExitStack) -> int:
+        self._door, theirs = map(held.enter_context, socket.socketpair())
+        self._door.setblocking(False)
+        self._their_door_fd = theirs.fileno()
+        return self._their_door_fd
+
+    async def _dial(self, family: socket.AddressFamily, address: str, port: int) -> socket.socket:
+        sock = await self._ranks[0].made.sandbox.new_socket(family)
+        try:
+            sock.setblocking(False)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            async with asyncio.timeout(2):
+                await asyncio.get_running_loop().sock_connect(sock, (address, port))
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+
+
+def _how_it_ended(status: int) -> str:
+    with suppress(ValueError):
+        return f"exited with status {status}, as after {signal.Signals(status - 128).name}"
+    return f"exited with status {status}"

@@ -1,0 +1,201 @@
+"""A sandbox's life. Its first process is a shell that takes orders from the worker on a socket.
+
+So a sandbox is made and filled before the paid time, with none of the tenant's words in it yet;
+arguments and variables never show in `ps`; and children outlast their parent for the grace period.
+"""
+
+import asyncio
+import os
+import shlex
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import psutil
+
+from podyard.units import KIB
+from podyard_worker.sandbox.launcher import Launcher
+from podyard_worker.sockets import readable, send_all
+
+_PIPE_BYTES = 64 * KIB
+
+
+class SandboxError(Exception):
+    """A sandbox could not be made."""
+
+
+@dataclass(frozen=True)
+class Caps:
+    memory_bytes: int
+    disk_bytes: int
+    processes: int
+
+
+@dataclass(frozen=True)
+class Use:
+    real_bytes: int = 0
+    """Of the machine's memory, which also holds the sandbox's files."""
+    breach: str | None = None
+    """How it has passed a cap, as the rest of a sentence that begins with its name."""
+
+
+class Sandbox:
+    """This class confines nothing. It serves as it is where the operator turns the sandbox off."""
+
+    root = Path("/")
+    """Where the worker finds the job's own folders, even when all its processes have ended."""
+
+    def __init__(self) -> None:
+        self.missing = False
+        """The command does not exist."""
+        self._held = ExitStack()
+        self._control, self._their_control = map(self._held.enter_context, socket.socketpair())
+        self._control.setblocking(False)
+        self._heard = b""
+        self._pipes: dict[int, int] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._on_output: Callable[[int, bytes], None] | None = None
+        self._started = False
+
+    async def open(
+        self, launcher: Launcher, wrapper: Sequence[str], setup: str, fds: Sequence[int] = ()
+    ) -> None:
+        """Start the shell under `wrapper`, and have it run `setup`."""
+        with ExitStack() as theirs:
+            ends = {}
+            for name, number in (("stdout", 1), ("stderr", 2)):
+                self._pipes[number], ends[name] = os.pipe()
+                os.set_blocking(self._pipes[number], False)
+                self._held.callback(os.close, self._pipes[number])
+                theirs.callback(os.close, ends[name])
+            stdin = theirs.enter_context(self._their_control)
+            command = [*wrapper, "/bin/sh", "-s"]
+            self._process = await launcher.spawn(command, stdin=stdin, pass_fds=fds, **ends)
+        await self._order(f"{setup} || exit; echo ready >&0")
+        if await self._word() != b"ready":
+            await self.kill()
+            said = os.read(self._pipes[2], _PIPE_BYTES).decode(errors="replace").strip()
+            raise SandboxError(said.rpartition("\n")[2] or "it ended at once")
+
+    async def start(
+        self, argv: Sequence[str], env: Mapping[str, str], on_output: Callable[[int, bytes], None]
+    ) -> None:
+        self._on_output = on_output
+        for number, pipe in self._pipes.items():
+            asyncio.get_running_loop().add_reader(pipe, self._read, number)
+        variables = shlex.join(f"{name}={value}" for name, value in env.items())
+        command = (
+            f"echo started >&0; export {variables}; "
+            f"command -v -- {shlex.quote(argv[0])} >/dev/null && exec {shlex.join(argv)} </dev/null"
+        )
+        # The shell's own remarks, such as "Killed", stay out of the job's log.
+        await self._order(
+            f"exec 3>&2 2>/dev/null; ({command}; echo missing >&0) 2>&3 3>&-; echo $? >&0"
+        )
+
+    async def status(self) -> int:
+        """The command's exit status, once it has one: 128 + N after signal N."""
+        while (word := await self._word()) in (b"started", b"missing"):
+            self._started, self.missing = True, word == b"missing"
+        if self.missing:
+            return 127
+        return int(word) if word.isdigit() and len(word) <= 3 else 128 + signal.SIGKILL
+
+    async def terminate(self) -> None:
+        """Send SIGTERM to all that the command has started, and wait until none of it is left."""
+        if self._on_output and not self._started:
+            self._started = bool(await self._word())
+        self._signal(signal.SIGTERM)
+        pause_s = 0.002
+        while self._signal(0):
+            await anyio.sleep(pause_s := min(2 * pause_s, 0.1))
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    def kill_now(self) -> None:
+        if self.alive:
+            self._kill()
+
+    async def kill(self) -> None:
+        """When this returns, no process is left and all output has been handed over."""
+        if not (self._process and self.alive):
+            return
+        self._kill()
+        with anyio.CancelScope(shield=True):
+            while self._process.poll() is None:
+                await anyio.sleep(0.002)
+        if self._on_output:
+            for number, pipe in self._pipes.items():
+                while self._read(number):
+                    pass
+                asyncio.get_running_loop().remove_reader(pipe)
+
+    async def close(self) -> None:
+        await self.kill()
+        self._held.close()
+
+    def use(self) -> Use:
+        return Use()
+
+    async def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """A TCP socket in the job's network."""
+        return socket.socket(family)
+
+    def _signal(self, number: int) -> int:
+        """Signal every living process but the shell, and count them."""
+        assert self._process
+        reached = 0
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if (
+                    os.getsid(process.pid) == self._process.pid != process.pid
+                    and process.status() != psutil.STATUS_ZOMBIE
+                ):
+                    os.kill(process.pid, number)
+                    reached += 1
+        return reached
+
+    def _kill(self) -> None:
+        assert self._process
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _read(self, number: int) -> bool:
+        assert self._on_output
+        try:
+            data = os.read(self._pipes[number], _PIPE_BYTES)
+        except BlockingIOError:
+            return False
+        if data:
+            self._on_output(number, data)
+        else:
+            asyncio.get_running_loop().remove_reader(self._pipes[number])
+        return bool(data)
+
+    async def _order(self, line: str) -> None:
+        with suppress(ConnectionError):  # The shell is dead, as the next word will show.
+            await send_all(self._control, f"{line}\n".encode())
+
+    async def _word(self) -> bytes:
+        """The shell's next line, which is empty if the shell is dead."""
+        while b"\n" not in self._heard and len(self._heard) < KIB:
+            await readable(self._control)
+            try:
+                data = self._receive()
+            except ConnectionError:
+                data = b""
+            self._heard += data or b"\n"
+        word, _, self._heard = self._heard.partition(b"\n")
+        return word
+
+    def _receive(self) -> bytes:
+        return self._control.recv(KIB)

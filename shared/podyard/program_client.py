@@ -1,0 +1,78 @@
+"""The client's methods for tenants' own programs: images, folders, storage and streams."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from podyard import transfers
+from podyard.bus.connection import Bus
+from podyard.errors import Code, PodyardError
+from podyard.messages import programs
+from podyard.messages.decoding import convert
+from podyard.messages.programs import FreeStorage, Image, ImageName, OpenStream, PutImage, Usage
+from podyard.messages.requests import Nothing
+from podyard.streams import Stream
+from podyard.transfers import Progress
+
+_Path = str | os.PathLike[str]
+
+
+class ProgramClient:
+    _bus: Bus
+
+    async def push(self, folder: _Path, name: str, progress: Progress | None = None) -> Image:
+        """Store a folder as the image `NAME:TAG`, less what its `.podyardignore` lists."""
+        from podyard import requirements
+        from podyard.storage import image_name
+
+        name = image_name(name)
+        if (listed := Path(folder, requirements.NAME)).is_file():
+            requirements.read_requirements(listed, listed)
+        digest = await self.upload_folder(folder, progress)
+        return await self._bus.ask(programs.PUT_IMAGE, PutImage(name, digest))
+
+    async def images(self) -> list[Image]:
+        return (await self._bus.ask(programs.LIST_IMAGES, Nothing())).images
+
+    async def remove_image(self, name: str) -> None:
+        """Jobs that were submitted with it still run."""
+        await self._bus.ask(programs.REMOVE_IMAGE, ImageName(name))
+
+    async def upload_folder(self, folder: _Path, progress: Progress | None = None) -> str:
+        """Store a folder, unless the org has it, and return its digest for `{"folder": ...}`."""
+        from podyard import archives
+
+        entries = await asyncio.to_thread(archives.listing, Path(folder))
+        return await self.upload_tree(entries, progress, shown_as=str(folder))
+
+    async def upload_tree(
+        self, entries: Mapping[str, Path], progress: Progress | None = None, shown_as: str = "files"
+    ) -> str:
+        """The same for a folder that would hold each of these files at the path that is its key."""
+        from podyard import archives
+
+        with tempfile.NamedTemporaryFile(prefix="podyard-", suffix=".tar") as archive:
+            await asyncio.to_thread(archives.pack, entries, archive)
+            archive.flush()
+            return await transfers.upload(self._bus, Path(archive.name), progress, shown_as)
+
+    async def storage(self) -> Usage:
+        return await self._bus.ask(programs.USAGE, Nothing())
+
+    async def free_storage(self, jobs: Iterable[str] = (), *, uploads: bool = False) -> Usage:
+        """Delete ended jobs' outputs and logs, and with `uploads` all that the org has uploaded."""
+        asked = convert({"jobs": list(jobs), "uploads": uploads}, FreeStorage)
+        return await self._bus.ask(programs.FREE_STORAGE, asked)
+
+    async def open_stream(self, job_id: str, port: int | None = None) -> Stream:
+        """A connection to a TCP port in a job that this user submitted, once the job is running."""
+        asked, pause_s = convert({"id": job_id, "port": port}, OpenStream), 0.01
+        while True:
+            try:
+                return Stream(self._bus, await self._bus.ask(programs.OPEN_STREAM, asked, 0))
+            except PodyardError as error:
+                if error.code != Code.UNAVAILABLE:
+                    raise
+            await asyncio.sleep(pause_s := min(1.3 * pause_s, 0.5))
