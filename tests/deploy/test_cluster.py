@@ -126,6 +126,24 @@ async def test_a_yard_grows_from_one_machine_by_the_manual(cluster):
     cluster["c"].assert_audit_is_clean()
 
 
+@pytest.mark.heavy
+async def test_a_frozen_scheduler_that_thaws_after_its_standby_took_over_is_fenced(own_yard):
+    own_yard.up(fleet=FLEET).cli("admin", "credit", "demo", 100)
+    own_yard.spawn(PODYARD, "serve", "scheduler", stderr=subprocess.DEVNULL)
+    async with own_yard.client() as client:
+        until(lambda: "scheduler+2" in own_yard.pids())
+        frozen = own_yard.pids()["scheduler"]
+        os.kill(frozen, signal.SIGSTOP)
+        try:  # Each request reaches the frozen leader too, which will take it for new.
+            jobs = await asyncio.gather(*(client.submit(sleep(0.2)) for _ in range(4)))
+        finally:
+            os.kill(frozen, signal.SIGCONT)
+        until(lambda: "another process" in (own_yard.home.logs / "scheduler.jsonl").read_text())
+        assert {(await client.wait(job)).state for job in jobs} == {"succeeded"}
+        assert len([job async for job in client.jobs()]) == 4
+    own_yard.assert_audit_is_clean()
+
+
 async def admitted(url, creds):
     while True:
         try:

@@ -1,0 +1,177 @@
+"""A yard's data outlives its processes, its state files, its disk's room and its machine."""
+
+import asyncio
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from podyard.bus.core import CoreState
+from podyard.bus.replica import Position
+from podyard.bus.store import Store
+from podyard.errors import PodyardError
+from real_yard import PODYARD, SMALL_FLEET, RealYard, matmul, sleep, until, until_state
+
+
+@pytest.fixture
+def other_yard(tmp_path):
+    (tmp_path / "other").mkdir()
+    other = RealYard(tmp_path / "other")
+    yield other
+    other.close()
+
+
+def reserving(mib):
+    return f"{SMALL_FLEET}\n[limits]\ndisk_reserve_mib = {mib}\n"
+
+
+async def test_a_backup_of_a_running_yard_restores_whole(own_yard, other_yard, tmp_path):
+    np.save(tmp_path / "a.npy", array := np.eye(400, dtype="float32"))
+    own_yard.up().cli("admin", "user", "add", "demo", "gone")
+    shutil.copy(own_yard.home.creds("demo", "gone"), gone := tmp_path / "gone.creds")
+    own_yard.cli("admin", "user", "remove", "demo", "gone")
+    async with own_yard.client() as client:
+        file = {"file": await client.upload(tmp_path / "a.npy")}
+        request = {"gpu": "l4", "key": "k", "task": {"kind": "matmul", "a": file, "b": file}}
+        done = await client.wait(await client.submit(request))
+        running = await until_state(client, await client.submit(sleep(600)), "running")
+        own_yard.cli("admin", "backup", backup := tmp_path / "yard.zip")
+        too_late = await client.submit(sleep())
+    assert backup.stat().st_mode & 0o077 == 0
+    assert own_yard.refusal("admin", "restore", backup, status=1)[0] == "already_exists"
+    own_yard.close()
+
+    whole = backup.read_bytes()
+    middle = len(whole) // 2
+    for spoiled in (whole[:middle], whole[:middle] + b"\xff" * 8 + whole[middle + 8 :]):
+        (tmp_path / "spoiled.zip").write_bytes(spoiled)
+        assert other_yard.refusal("admin", "restore", tmp_path / "spoiled.zip")[0] == "bad_file"
+        assert not other_yard.home.root.exists()
+
+    other_yard.cli("admin", "restore", backup)
+    async with other_yard.up().client() as client:
+        assert await client.get(done.id) == await client.submit(request) == done
+        with pytest.raises(PodyardError, match="no job"):
+            await client.get(too_late.id)
+        assert (await until_state(client, running, "running")).attempts == 2
+        assert (await client.balance()).balance_ticks == 1000 * 360_000 - done.charge_ticks
+        await client.wait(await client.stop(running.id))
+        await client.pull(done.id, tmp_path / "pulled")
+        assert np.array_equal(np.load(tmp_path / "pulled/outputs/result.npy"), array)
+        again = await client.wait(await client.submit(request | {"key": "again"}))
+        assert again.state == "succeeded"
+    other_yard.cli("verify", tmp_path / "pulled", "--trust", own_yard.home.pinned_key)
+    assert (
+        other_yard.refusal("status", status=1, env={"PODYARD_CREDS": str(gone)})[0] == "forbidden"
+    )
+    other_yard.assert_audit_is_clean()
+
+
+@pytest.mark.heavy
+async def test_killing_everything_and_spoiling_every_state_file_loses_nothing(own_yard):
+    async with own_yard.up().client() as client:
+        done = await client.wait(await client.submit(matmul(64, key="k")))
+        own_yard.cli("down")  # Every state file has that job in it.
+    async with own_yard.up().client() as client:
+        accepted = await asyncio.gather(*(client.submit(sleep(0.01)) for _ in range(40)))
+        await client.wait(accepted[0])
+        pids = own_yard.pids()
+        for pid in (pids.pop("supervisor"), *pids.values()):
+            os.kill(pid, signal.SIGKILL)
+    until(lambda: not own_yard.pids())
+
+    def state(writer):
+        return own_yard.home.state / f"{writer}.0.db"
+
+    noise = random.Random(0).randbytes
+    for log in own_yard.home.state.glob("*.db-*"):
+        log.unlink()
+    state("billing").unlink()
+    state("capacity").write_bytes(b"")
+    state("gateway").write_bytes(noise(9000))
+    state("attestation").write_bytes(state("attestation").read_bytes()[:5000])
+    pages = state("scheduler").read_bytes()  # All but its schema and its snapshot.
+    state("scheduler").write_bytes(pages[:8192] + noise(len(pages) - 8192))
+
+    async with own_yard.up().client() as client:
+        assert await client.get(done.id) == await client.submit(matmul(64, key="k")) == done
+        ended = [await client.wait(job.id) for job in accepted]
+        assert {job.state for job in ended} == {"succeeded"}
+        spent = sum(job.charge_ticks for job in (done, *ended))
+        assert (await client.balance()).balance_ticks == 1000 * 360_000 - spent
+    own_yard.cli("verify", done.id)
+    own_yard.assert_audit_is_clean()
+
+
+def test_a_snapshot_with_one_wrong_byte_is_not_believed(tmp_path):
+    with closing(Store(tmp_path, "billing")) as store:
+        store.load(CoreState)
+        store.save(CoreState(), Position(head=7))
+        assert store.load(CoreState)[1].head == 7
+    with closing(sqlite3.connect(store.path)) as db, db:
+        (position,) = db.execute("SELECT position FROM snapshot").fetchone()
+        db.execute("UPDATE snapshot SET position = ?", (position.replace(b"\7\xa7", b"\6\xa7"),))
+    with closing(Store(tmp_path, "billing")) as store:
+        assert store.load(CoreState)[1].head == 0
+
+
+@pytest.mark.heavy
+async def test_a_full_disk_refuses_new_work_and_loses_none(own_yard, tmp_path):
+    """On a real file system of 48 MiB, which only the yard's own mount namespace can see."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("this machine gives users no mount namespace")
+    (tmp_path / "fleet.toml").write_text(reserving(16))
+    own_yard.home.root.mkdir()
+    script = 'mount -t tmpfs -o size=48m yard "$PODYARD_HOME" && exec "$0" up --fleet fleet.toml'
+    up = own_yard.spawn("unshare", "-rm", "sh", "-c", script, PODYARD, stderr=subprocess.PIPE)
+    assert any(b"The yard is up" in line for line in up.stderr)
+    own_yard.spawn("cat", stdin=up.stderr, stdout=subprocess.DEVNULL)
+    inside = RealYard(Path(f"/proc/{up.pid}/root", *tmp_path.parts[1:]))
+    inside.folder = tmp_path
+    try:
+        inside.cli("admin", "credit", "demo", 100)
+        async with inside.client() as client:
+            accepted = await asyncio.gather(*(client.submit(sleep(0.1)) for _ in range(60)))
+            with pytest.raises(OSError, match="No space"), (inside.home.root / "x").open("wb") as x:
+                x.write(bytes(48 << 20))
+            await asyncio.sleep(0.1)
+            (tmp_path / "upload").write_bytes(b"new")
+            for attempt in (
+                lambda: client.submit(sleep()),
+                lambda: client.upload(tmp_path / "upload"),
+            ):
+                with pytest.raises(PodyardError) as refusal:
+                    await attempt()
+                assert refusal.value.code == "disk_full"
+            await asyncio.sleep(
+                5
+            )  # Long enough for the journal and every snapshot to find no room.
+            (inside.home.root / "x").unlink()
+
+            ended = [await client.wait(job.id) for job in accepted]
+            ended.append(await client.wait(await client.submit(sleep())))
+            assert {(job.state, job.attempts) for job in ended} == {("succeeded", 1)}
+            spent = sum(job.charge_ticks for job in ended)
+            assert (await client.balance()).balance_ticks == 100 * 360_000 - spent
+        inside.assert_audit_is_clean()
+    finally:
+        up.terminate()
+        up.wait()
+
+
+@pytest.mark.heavy
+def test_a_stopped_yard_can_be_backed_up(own_yard):
+    assert own_yard.refusal("admin", "backup", "yard.zip", status=1)[0] == "not_found"
+    own_yard.up().cli("down")
+    entries = own_yard.json("admin", "backup", "yard.zip")["entries"]
+    with zipfile.ZipFile(own_yard.folder / "yard.zip") as archive:
+        assert archive.read("journal.jsonl").count(b"\n") == entries > 0
+    assert own_yard.pids() == {}
