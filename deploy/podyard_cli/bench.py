@@ -10,6 +10,16 @@ from podyard_loadtest import shape_lists
 from podyard_loadtest.shape_lists import ConvCase, MatmulCase, read_cases
 
 app = App(name="bench")
+app.command(
+    "podyard_cli.bench_calls:calls",
+    name="calls",
+    help="Time the Python API's calls beside a bare NATS request.",
+)
+app.command(
+    "podyard_cli.bench_scheduler:scheduler",
+    name="scheduler",
+    help="Time a scheduling decision as the fleet and the queue grow.",
+)
 
 
 @app.command

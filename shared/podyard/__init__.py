@@ -1,20 +1,62 @@
 """Podyard: an accelerator cloud that you run yourself, on simulated GPUs and TPUs."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from podyard import exception, gpu
     from podyard.client import Client, connect
     from podyard.errors import PodyardError
+    from podyard.exception import Error
+    from podyard.sdk.app import App
+    from podyard.sdk.calls import FunctionCall
+    from podyard.sdk.classes import enter, exit, method, parameter
+    from podyard.sdk.context import enable_output, is_local
+    from podyard.sdk.functions import Function
+    from podyard.sdk.options import Retries
 
 __version__ = "0.1.0"
-__all__ = ["Client", "PodyardError", "connect"]
+__all__ = [
+    "App",
+    "Client",
+    "Error",
+    "Function",
+    "FunctionCall",
+    "PodyardError",
+    "Retries",
+    "connect",
+    "enable_output",
+    "enter",
+    "exception",
+    "exit",
+    "gpu",
+    "is_local",
+    "method",
+    "parameter",
+]
 
 # Loaded on first use, so that verifying a certificate does not pay for importing the bus.
-_HOMES = {"Client": "client", "PodyardError": "errors", "connect": "client"}
+_HOMES = {
+    "client": ("Client", "connect"),
+    "errors": ("PodyardError",),
+    "exception": ("Error",),
+    "sdk.app": ("App",),
+    "sdk.calls": ("FunctionCall",),
+    "sdk.classes": ("enter", "exit", "method", "parameter"),
+    "sdk.context": ("enable_output", "is_local"),
+    "sdk.functions": ("Function",),
+    "sdk.options": ("Retries",),
+}
 
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'podyard' has no attribute {name!r}")
-    return getattr(import_module(f"podyard.{_HOMES[name]}"), name)
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"podyard.{module}"), name)
+        if name in __all__:
+            return import_module(f"podyard.{name}")
+        raise import_module("podyard.sdk.lacking").no_attribute("podyard", name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

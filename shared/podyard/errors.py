@@ -36,6 +36,7 @@ class Code(StrEnum):
     EXPIRED = "expired"
     REFUSED = "refused"
     STREAM_CLOSED = "stream_closed"
+    CALL_FAILED = "call_failed"
 
     NOT_RUNNING = "not_running"
     CANNOT_START = "cannot_start"

@@ -143,5 +143,17 @@ class Command(Program, frozen=True, kw_only=True, tag="command"):
         return self.argv
 
 
+class Function(Program, frozen=True, kw_only=True, tag="function"):
+    """An instance of the Python API. It imports `name` from the input `source`, and takes calls."""
+
+    module: str
+    file: str
+    name: str
+    has_door: ClassVar[bool] = True
+
+    def command(self) -> tuple[str, ...]:
+        return "python", "-P", "-u", "-m", "podyard.sdk.runner", self.module, self.file, self.name
+
+
 Kernel = Matmul | Conv2d
-Task = Matmul | Conv2d | Sleep | Command
+Task = Matmul | Conv2d | Sleep | Command | Function
