@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from podyard import disk
+from podyard import disk, handwritten
 from podyard.bus.accounts import check_name
 from podyard.bus.tls import is_loopback
 from podyard.errors import Code, PodyardError
@@ -52,7 +52,7 @@ def socket_name(host: str, port: int) -> str:
 def load_cluster(path: Path) -> Cluster:
     text = disk.read_text(path)
     try:
-        cluster = msgspec.convert(tomllib.loads(text), Cluster)
+        cluster = msgspec.convert(handwritten.conform(_parse(text), Cluster), Cluster)
         mistake = _mistake_in(cluster)
     except tomllib.TOMLDecodeError as error:
         raise PodyardError(Code.BAD_FILE, f"{path}: this is not valid TOML: {error}.") from None
@@ -65,6 +65,13 @@ def load_cluster(path: Path) -> Cluster:
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
     where = ", ".join(filter(None, [str(path), f"line {line}" if line else "", field]))
     raise PodyardError(Code.BAD_FILE, f"{where}: {message}")
+
+
+def _parse(text: str) -> object:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(handwritten.mend(text, Cluster.__struct_fields__))
 
 
 def _mistake_in(cluster: Cluster) -> tuple[Place, str] | None:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from podyard import disk
 from podyard.errors import Code, PodyardError
@@ -21,6 +22,10 @@ class NodeMember(Struct, frozen=True, tag="node"):
     name: str
     cluster: Cluster
 
+    def __post_init__(self) -> None:
+        if self.name not in [node.name for node in self.cluster.nodes]:
+            raise ValueError(f"the cluster has no node {self.name!r}")
+
     @property
     def node(self) -> Node:
         return next(node for node in self.cluster.nodes if node.name == self.name)
@@ -31,7 +36,7 @@ class NodeMember(Struct, frozen=True, tag="node"):
 
 
 class WorkerMember(Struct, frozen=True, tag="worker"):
-    name: str
+    name: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]*\Z")]
     url: str
 
     @property

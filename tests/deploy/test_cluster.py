@@ -58,6 +58,10 @@ async def test_the_manuals_cluster_loses_nothing_with_the_machine_that_leads(clu
         assert before.hosts[0].startswith("rack/")
         await client.download(before.id, "outputs/result.npy", tmp_path / "before.npy")
 
+        task = {"kind": "command", "image": "python:base", "argv": ["echo", "from afar"]}
+        command = await run(client, {"gpu": "l4:2", "zone": "lab-b", "task": task})
+        assert b"from afar" in b"".join([page async for page in client.logs(command.id)])
+
         dead = await cluster.journal_leader()
         accepted = [await client.submit(sleep(0.5)) for _ in range(6)]
         cluster.signal(dead, signal.SIGKILL)
@@ -66,7 +70,7 @@ async def test_the_manuals_cluster_loses_nothing_with_the_machine_that_leads(clu
         after = await run(client, matmul(600, zone="lab-b"))
         await client.download(before.id, "outputs/result.npy", tmp_path / "after.npy")
         assert np.array_equal(np.load(tmp_path / "before.npy"), np.load(tmp_path / "after.npy"))
-        await assert_paid_once_for(client, [before, *ended, after])
+        await assert_paid_once_for(client, [before, command, *ended, after])
     cluster["b" if dead == "a" else "a"].assert_audit_is_clean()
 
 
@@ -235,7 +239,7 @@ EXAMPLE = (DEPLOY / "cluster" / "cluster.toml").read_text()
         (EXAMPLE.replace('"b"', '"a"'), "Two nodes are called 'a'"),
         (EXAMPLE.replace("b.yard", "a.yard"), "a.yard.example:4222 is used twice"),
         (EXAMPLE.replace("b.yard.example", "b.yard.example:4222"), "not a host's name"),
-        (EXAMPLE.replace("route_port", "route-port"), "route-port"),
+        (EXAMPLE.replace("route_port", "peer_port"), "peer_port"),
         ("nodes = [", "not valid TOML"),
     ],
     ids=["plain", "plain bind", "two", "name", "port", "host", "field", "syntax"],
