@@ -13,6 +13,7 @@ from podyard.messages.facts import State
 from podyard.messages.replies import Job
 from podyard.sdk import protocol as p
 from podyard.sdk import values
+from podyard.sdk.reporting import Echo
 
 if TYPE_CHECKING:
     from podyard.sdk.pool import Pool
@@ -63,6 +64,7 @@ class Instance:
         self.awaits: set[str] = set()
         """What its function has asked of others."""
         self._attempt = 1
+        self._echo = Echo() if session.reporter.enabled else None
         self._outbox: list[bytes] = []
         self._posted = asyncio.Event()
         self._unwanted = asyncio.Event()
@@ -115,8 +117,8 @@ class Instance:
             async with asyncio.TaskGroup() as tasks:
                 stopper = tasks.create_task(self._stop_when_unwanted(job.id))
                 listeners = [tasks.create_task(self._talk(job.id))]
-                if (reporter := self._session.reporter).enabled:
-                    listeners.append(tasks.create_task(reporter.echo(self._client, job.id)))
+                if self._echo:
+                    listeners.append(tasks.create_task(self._echo.follow(self._client, job.id)))
                 await self._client.wait(job, self._notice)
                 stopper.cancel()
                 for late in (await asyncio.wait(listeners, timeout=_LAST_OUTPUT_S))[1]:
@@ -134,7 +136,7 @@ class Instance:
 
     def _notice(self, job: Job) -> None:
         self.job = self._session.jobs[job.id] = job
-        self._session.reporter.progress(self._pool.name, job)
+        self._session.reporter.progress(self._pool.name, job, time.monotonic() - self.began)
         if self.phase == Phase.WAITING:
             self._attempt = max(job.attempts, 1)
         if job.ended or (self.phase != Phase.WAITING and self._is_rerun(job)):
@@ -172,6 +174,8 @@ class Instance:
             unframer = p.Unframer()
             while data := await stream.receive():
                 for message in unframer.feed(data):
+                    if isinstance(message, p.Ended) and self._echo:
+                        await self._echo.catch_up(message.printed)
                     self._hear(message)
                 self._pool.deal()
         finally:

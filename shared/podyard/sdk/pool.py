@@ -32,6 +32,8 @@ _UNWINDING_S = 5.0
 """How long a cancelled call may go on before its instance is stopped."""
 _START_COST_S = 0.5, 5.0
 """The least and the most that starting an instance is taken to cost."""
+_SETTLING_S = 0.25
+"""How long a backlog must last to be judged, since a first call is often the slowest by far."""
 _SPARE_LIFE_S = 1800
 _MOST_LOSSES = 3
 
@@ -49,6 +51,7 @@ class Pool:
         self._call_s: float | None = None
         self._start_s = 0.0
         self._may_grow = True
+        self._backlog_since: float | None = None
         self._ticker: asyncio.TimerHandle | None = None
 
     def add(self, ticket: Ticket) -> None:
@@ -259,10 +262,13 @@ class Pool:
         """Have an instance for each share of the backlog that would outlast starting one."""
         ready, starting = self._in(Phase.READY), self._in(Phase.WAITING, Phase.LOADING)
         if not self._queue:
-            self._may_grow = True
+            self._may_grow, self._backlog_since = True, None
             for instance in self._in(Phase.WAITING):
                 instance.stop()
         elif ready and self._may_grow:
+            self._backlog_since = self._backlog_since or now
+            if now - self._backlog_since < _SETTLING_S:
+                return
             call_s = max([self._call_s or 0, *(now - each.since for each in ready if each.held)])
             cost_s = min(max(self._start_s, _START_COST_S[0]), _START_COST_S[1])
             worth = int(len(self._queue) * call_s / cost_s) - len(ready)

@@ -99,6 +99,8 @@ class Ended(_Message, frozen=True):
     value: bytes = b""
     failure: Failure | None = None
     took_s: float = 0.0
+    printed: int = 0
+    """The bytes that Python has written to the instance's log so far."""
 
 
 class Unfinished(_Message, frozen=True):

@@ -1,5 +1,6 @@
 """What `enable_output` shows: instances' own output, their progress, and the bill."""
 
+import asyncio
 import codecs
 import sys
 from collections.abc import Sequence
@@ -11,14 +12,17 @@ from podyard.messages.facts import State
 from podyard.messages.replies import Job
 from podyard.money import format_ticks
 
+_LAG_S = 0.5
+_WORTH_SAYING_S = 1.0
 
-class Reporter:
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
-        self._said: dict[str, str] = {}
 
-    async def echo(self, client: Client, job_id: str) -> None:
-        """Pass on what a job prints, in whole lines, so that several instances' do not mix."""
+class Echo:
+    """Passes on what a job prints, in whole lines, so that several instances' do not mix."""
+
+    def __init__(self) -> None:
+        self._heard, self._more = 0, asyncio.Event()
+
+    async def follow(self, client: Client, job_id: str) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")
         decoders = {fd: decoder("backslashreplace") for fd in (1, 2)}
         unfinished = {1: "", 2: ""}
@@ -28,13 +32,33 @@ class Reporter:
                 cut = max(text.rfind("\n"), text.rfind("\r")) + 1
                 _write(fd, text[:cut])
                 unfinished[fd] = text[cut:]
+                self._heard += len(data)
+                self._more.set()
         for fd, text in unfinished.items():
             _write(fd, text and text + "\n")
 
-    def progress(self, name: str, job: Job) -> None:
+    async def catch_up(self, printed: int) -> None:
+        """Wait a little for so many bytes. They never come if the job sent them elsewhere."""
+        if self._heard >= printed:
+            return
+        try:
+            async with asyncio.timeout(_LAG_S):
+                while self._heard < printed:
+                    self._more.clear()
+                    await self._more.wait()
+        except TimeoutError:
+            self._heard = printed
+
+
+class Reporter:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self._said: dict[str, str] = {}
+
+    def progress(self, name: str, job: Job, waited_s: float) -> None:
         if job.state == State.RUNNING:
             news = f"is running on {job.instance_type} in {job.zone}"
-        elif job.state == State.QUEUED and job.reason:
+        elif job.state == State.QUEUED and job.reason and waited_s > _WORTH_SAYING_S:
             news = f"is queued. {job.reason}"
         else:
             return

@@ -7,6 +7,7 @@ threads listen, and reach it by a signal when a call is cancelled.
 import ast
 import importlib.util
 import inspect
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,21 @@ _MACHINERY = (
 )
 """The files that a traceback leaves out."""
 _CANCELLED = values.failure(RemoteError, "The call was cancelled.")
+
+
+class _Counted(io.FileIO):
+    """A standard stream. Its count lets the program show a call's prints before its result."""
+
+    written = 0
+
+    @classmethod
+    def text(cls, descriptor: int) -> io.TextIOWrapper:
+        raw = cls(descriptor, "w", closefd=False)
+        return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+    def write(self, data: Any) -> int:
+        _Counted.written += (size := super().write(data) or 0)
+        return size
 
 
 class Runner:
@@ -131,10 +147,9 @@ class Runner:
             failure = self._capture(error)
         if self._cancelled:  # Even if it caught that and returned: its work is not whole.
             value, failure = b"", _CANCELLED
-        ended = p.Ended(call.id, value, failure, time.perf_counter() - began)
+        ended = p.Ended(call.id, value, failure, time.perf_counter() - began, _Counted.written)
         if call.spawned and not failure:
             self._keep(ended)
-        _flush()
         if not self._leaving:
             self._relay.tell(ended)
 
@@ -297,13 +312,8 @@ def _raise_cancellation() -> None:
     raise InputCancellation
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if stream and not getattr(stream, "closed", False):
-            stream.flush()
-
-
 if __name__ == "__main__":
+    sys.stdout, sys.stderr = _Counted.text(1), _Counted.text(2)
     exit_status = Runner(*sys.argv[1:]).run()
     # A thread that the tenant left running would keep the meter going.
     last_resort = threading.Timer(_LINGERING_S, os._exit, [exit_status])
