@@ -4,6 +4,7 @@ import asyncio
 import platform
 import signal
 import socket
+import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,6 +28,8 @@ GRACE_S = 10
 """Between SIGTERM and SIGKILL."""
 
 _LOOK_S = 0.1
+_DESERTED_S = 35
+"""A program with a door ends by itself once nobody talks to it. This is for one that is stuck."""
 _MAX_LINE_BYTES = 64 * KIB
 
 
@@ -42,6 +45,7 @@ class ProgramJob(Workload):
     def __init__(self, job: JobSubmitted, grant: Grant, means: Means) -> None:
         super().__init__(job, grant, means)
         self._door: socket.socket | None = None
+        self._callers: list[socket.socket] = []
         task = self.job.request.task
         assert isinstance(task, Program)
         self._task, self._programs = task, self.means.programs
@@ -123,6 +127,7 @@ class ProgramJob(Workload):
                 except OSError:
                     ours.close()
                     raise PodyardError(Code.REFUSED, "It takes no more streams.") from None
+            self._callers.append(ours)
             return ours
         if port is None:
             return await super().connect(port)
@@ -152,9 +157,15 @@ class ProgramJob(Workload):
         await sandbox.kill()
 
     async def _keep_watch(self) -> None:
+        wanted_at = time.monotonic()
         while True:
             await anyio.sleep(_LOOK_S)
             self._look()
+            self._callers = [each for each in self._callers if each.fileno() >= 0]
+            if self._callers or not self._door:
+                wanted_at = time.monotonic()
+            elif time.monotonic() - wanted_at > _DESERTED_S:
+                self._kill("The program that started it has gone, and it did not end by itself.")
 
     def _look(self) -> None:
         real_bytes = self.log.size
