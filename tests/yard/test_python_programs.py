@@ -52,9 +52,9 @@ def python(yard, *arguments):
     return done
 
 
-def start_sleeper(yard, org, *arguments):
+def start_sleeper(yard, org, *arguments, source=SLEEPER):
     """The program, once its call is running, and the call's job."""
-    command = PODYARD, "run", "--org", org, write(yard, "sleeper.py", SLEEPER), *arguments
+    command = PODYARD, "run", "--org", org, write(yard, "sleeper.py", source), *arguments
     program = yard.spawn(*command, stdout=subprocess.PIPE, text=True)
     assert program.stdout.readline() == "asleep\n"
     return program, yard.json("status", "--org", org)[0]["id"]
@@ -96,10 +96,10 @@ def test_a_script_ships_its_neighbours_and_gets_back_its_own_types(yard):
 
         if __name__ == "__main__":
             with modal.enable_output(), app.run():
-                assert flip.remote(Answer.YES) is Answer.NO
+                print(flip.remote(Answer.YES) is Answer.NO)
         """
     done = python(yard, write(yard, "project/my script.py", script))
-    assert done.stdout == "next door\n"
+    assert sorted(done.stdout.splitlines()) == ["True", "next door"]
     assert "to stderr\n" in done.stderr
 
 
@@ -183,6 +183,16 @@ def test_the_instances_of_a_killed_program_end(yard):
     (ended,) = yard.json("wait", job, "--org", org)
     assert ended["certified"]
     assert "has gone" in yard.cli("logs", job, "--org", org).stderr
+
+
+@pytest.mark.heavy
+def test_an_instance_that_is_stuck_in_c_code_ends_with_its_program_too(yard):
+    org = yard.new_org()
+    holding_the_gil = SLEEPER.replace("time.sleep", "__import__('ctypes').PyDLL(None).sleep")
+    program, job = start_sleeper(yard, org, source=holding_the_gil.replace("float", "int"))
+    program.kill()
+    (ended,) = yard.json("wait", job, "--org", org, status=1)
+    assert "has gone" in ended["reason"]
 
 
 @pytest.mark.heavy

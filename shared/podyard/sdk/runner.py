@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
@@ -21,7 +22,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from podyard.exception import ExecutionError, InputCancellation, RemoteError
+from podyard.exception import DeprecationError, ExecutionError, InputCancellation, RemoteError
 from podyard.sdk import classes, context, values
 from podyard.sdk import protocol as p
 from podyard.sdk.relay import Relay
@@ -102,6 +103,7 @@ class Runner:
     def _prepare(self, load: p.Load) -> None:
         sys.path[:0] = [str(self._source), str(Path.cwd())]
         sys.argv = [str(self._file)]
+        warnings.simplefilter("ignore", DeprecationError)  # The program has been told already.
         with self._interruptible(_raise_cancellation):
             module = self._import()
         found = context.defined.get((self._module, self._name), getattr(module, self._name, None))
