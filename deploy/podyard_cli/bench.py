@@ -1,9 +1,11 @@
 """`podyard bench ...`."""
 
+from functools import partial
 from pathlib import Path
 
 from cyclopts import App
 
+from podyard.errors import Code, PodyardError
 from podyard_cli import output
 from podyard_cli.options import Count, Json
 from podyard_loadtest import shape_lists
@@ -27,13 +29,13 @@ def kernels(
     *,
     gemm: Path | None = None,
     conv: Path | None = None,
-    threads: Count = 1,
-    rounds: Count = 9,
+    threads: list[int] | None = None,
+    rounds: Count = 7,
     json: Json = False,
 ) -> None:
     """Time the numba core beside numpy and, if it is installed, PyTorch.
 
-    Example: `podyard bench kernels --threads 2`
+    Example: `podyard bench kernels --gemm products.csv --threads 2`
 
     Parameters
     ----------
@@ -41,44 +43,45 @@ def kernels(
         A CSV of products with the columns `m,n,k`, and optionally `a_t,b_t`.
     conv
         A CSV of layers with DeepBench's columns: `w,h,c,n,k,filter_w,filter_h`, and optionally
-        `pad_w,pad_h,stride_w,stride_h`.
+        `pad_w,pad_h,stride_w,stride_h,dilation_w,dilation_h,groups`.
     threads
-        For Podyard and its peers alike.
+        For Podyard and its peers alike. May be repeated; by default 1 and 2.
     rounds
         How many times each is timed, in turn with its peer.
     """
     matmuls = read_cases(gemm, MatmulCase) if gemm else shape_lists.MATMULS
     convs = read_cases(conv, ConvCase) if conv else shape_lists.CONVS
+    counts = sorted(set(threads or (1, 2)))
+    if counts[0] < 1:
+        raise PodyardError(Code.BAD_REQUEST, f"--threads must be 1 or more, not {counts[0]}.")
     from podyard_loadtest import kernel_bench
 
-    rows = []
     with output.bars("items") as progress:
-        for row in kernel_bench.measure(matmuls, convs, threads, rounds):
-            rows.append(row)
-            progress("shapes", len(rows), len(matmuls) + len(convs))
-    results = kernel_bench.summarise(rows, threads)
+        results = kernel_bench.measure(matmuls, convs, counts, rounds, partial(progress, "shapes"))
+    for warning in results.warnings:
+        output.tell(warning)
     if json:
         output.print_json(results)
         return
     output.show_table(
-        ["KERNEL", "SHAPE", "GFLOP/S>", "PEER*", "GFLOP/S>", "RATIO>"],
+        ["KERNEL", "SHAPE", "THREADS>", "GFLOP/S>", "PEER*", "GFLOP/S>", "RATIO>"],
         [
             (
-                r.kernel,
-                r.shape,
-                f"{r.gflops:.1f}",
-                r.peer,
-                _places(r.peer_gflops, 1),
-                _places(r.ratio, 2),
+                *(row.kernel, row.shape, row.threads, _places(row.gflops, 1)),
+                *(row.peer, _places(row.peer_gflops, 1), _places(row.ratio, 2)),
             )
-            for r in rows
+            for row in results.rows
         ],
     )
-    means = ", ".join(f"{kernel} {mean:.2f}" for kernel, mean in results.geometric_means.items())
-    output.show(f"Geometric mean of the peer's time over ours: {means}.")
-    output.show(f"{results.vector_unit}, {threads} thread{'s' * (threads > 1)}.")
-    if "conv2d" not in results.geometric_means:
-        output.tell("Install PyTorch to give conv2d a peer.")
+    output.show()
+    output.show(f"Geometric means of the peer's time over ours, with {results.vector_unit}:")
+    output.show_table(
+        ["SHAPES", *(f"{count} THREAD{'S' * (count > 1)}>" for count in counts)],
+        [
+            (name, *(_places(means[count], 2) for count in counts))
+            for name, means in results.geometric_means.items()
+        ],
+    )
 
 
 def _places(value: float | None, places: int) -> str | None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from podyard.errors import Code, PodyardError
+from podyard.shapes import Shape, ShapeError, conv2d_shape, spell
 from podyard_loadtest.tables import Layout, Table, find_table, read_text
 
 
@@ -19,7 +20,7 @@ class MatmulCase:
     b_t: int = 0
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}{' At' * self.a_t}{' Bt' * self.b_t}"
+        return f"{self.m}x{self.n}x{self.k}{' At' * bool(self.a_t)}{' Bt' * bool(self.b_t)}"
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,68 @@ class ConvCase:
     pad_h: int = 0
     stride_w: int = 1
     stride_h: int = 1
+    dilation_w: int = 1
+    dilation_h: int = 1
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        conv2d_shape(*self.shapes, **self.options)
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape]:
+        """Of the NHWC images and the HWIO filters."""
+        filters = self.filter_h, self.filter_w, self.c // self.groups, self.k
+        return (self.n, self.h, self.w, self.c), filters
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Named as both `kernels.conv2d` and PyTorch name them."""
+        return {
+            "stride": (self.stride_h, self.stride_w),
+            "padding": (self.pad_h, self.pad_w),
+            "dilation": (self.dilation_h, self.dilation_w),
+            "groups": self.groups,
+        }
+
+    @property
+    def is_plain_3x3(self) -> bool:
+        steps = self.stride_h, self.stride_w, self.dilation_h, self.dilation_w, self.groups
+        return self.filter_h == self.filter_w == 3 and max(steps) == 1
 
     def __str__(self) -> str:
-        stride = f" /{self.stride_h}" if self.stride_h > 1 else ""
-        images = f"{self.n}x{self.h}x{self.w}x{self.c}"
-        return f"{images} * {self.filter_h}x{self.filter_w}x{self.k}{stride}"
+        notes = {
+            "/": (self.stride_h, self.stride_w),
+            "dilation ": (self.dilation_h, self.dilation_w),
+            "groups ": (self.groups,),
+        }
+        return (
+            f"{spell(self.shapes[0])} * {spell((self.filter_h, self.filter_w, self.k))}"
+            + "".join(
+                f" {mark}{spell(list(dict.fromkeys(sizes)))}"
+                for mark, sizes in notes.items()
+                if max(sizes) > 1
+            )
+        )
 
 
-MATMULS = [MatmulCase(size, size, size) for size in (256, 1024, 2048)]
+CUBES = [MatmulCase(size, size, size) for size in (1024, 2048)]
+MATMULS = [
+    MatmulCase(256, 256, 256),
+    MatmulCase(512, 2048, 512),
+    MatmulCase(200, 1000, 1280, b_t=1),
+    MatmulCase(640, 640, 1500, a_t=1),
+    MatmulCase(2500, 24, 900),
+    MatmulCase(2000, 1, 1200),
+    MatmulCase(8, 1536, 1536),
+]
 CONVS = [
     ConvCase(128, 128, 3, 2, 32, 5, 5, 2, 2, 2, 2),
     ConvCase(32, 32, 96, 4, 96, 3, 3, 1, 1),
+    ConvCase(19, 19, 320, 1, 320, 3, 3, 1, 1),
+    ConvCase(40, 40, 80, 2, 160, 3, 3, 1, 1, 2, 2),
     ConvCase(16, 16, 384, 4, 192, 1, 1),
+    ConvCase(33, 33, 128, 1, 128, 3, 3, 6, 6, dilation_w=6, dilation_h=6),
+    ConvCase(56, 56, 144, 1, 144, 3, 3, 1, 1, groups=144),
 ]
 
 _Case = TypeVar("_Case", MatmulCase, ConvCase)
@@ -66,8 +117,13 @@ def read_cases(path: Path, kind: type[_Case]) -> list[_Case]:
     if not table.rows:
         raise PodyardError(Code.BAD_FILE, f"{path} has no rows under its header.")
     columns = {name: _sizes(table, name) for name in known if name in table}
-    rows = zip(*columns.values(), strict=True)
-    return [kind(**dict(zip(columns, row, strict=True))) for row in rows]
+    cases = []
+    for line, *sizes in zip(table.lines, *columns.values(), strict=True):
+        try:
+            cases.append(kind(**dict(zip(columns, sizes, strict=True))))
+        except ShapeError as error:
+            raise table.refuse(line, str(error)) from None
+    return cases
 
 
 def _sizes(table: Table, name: str) -> Iterator[int]:

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_oracle import assert_agrees, correlate, fenced, normal
+from kernel_oracle import assert_agrees, fenced, normal
 from podyard import PodyardError, kernels
+from podyard_loadtest.kernel_bench import correlate
 
 LAYERS = {
     "direct": ((2, 31, 29, 5), (7, 7, 5, 70), {"stride": 2, "padding": 3}),
@@ -32,7 +33,8 @@ def operands(layer):
 
 
 def assert_is_correlation(y, x, w, options):
-    exact = correlate(x, w, **options)
+    with np.errstate(invalid="ignore"):
+        exact = correlate(x, w, **options)
     assert_agrees(y, exact, np.abs(exact[np.isfinite(exact)]).max(initial=0), 1e-5)
 
 
