@@ -106,7 +106,7 @@ def _warnings(other_cores: float, threads: int) -> list[str]:
             f"OpenBLAS runs its {chosen} kernel, which is AVX2, and that flatters Podyard's "
             "AVX-512. Set OPENBLAS_CORETYPE=SkylakeX to compare like with like."
         )
-    if threads + other_cores > available_cores() + 0.1:
+    if threads + max(0, other_cores) > available_cores() + 0.1:
         warnings.append(
             f"There were too few cores for {threads} thread{'s' * (threads > 1)}: of "
             f"{available_cores()}, other programs took {max(0, other_cores):.1f}. The peers "

@@ -1,10 +1,11 @@
 """Convolution as an indirect product: no window of the image is ever copied out.
 
-In NHWC, one row of a filter's window is one contiguous run of the image. So the tile is given each
-pixel's corner and the runs' offsets from it, and HWIO weights are already a K x N matrix. A task
-pads only the band of the image that it reads, in its own scratch memory.
+The tile is given each pixel's corner, and the offsets from a corner of all the numbers in a window.
+HWIO weights are already a K x N matrix. A task pads only the band of the image that it reads, in
+its own scratch memory.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +47,8 @@ class _Plan(NamedTuple):
     filters: int
     groups: int
     group_channels: int
-    run_count: int
-    run_length: int
-    runs_at_once: int
+    k: int
     depth: int
-    """How much of a run is taken at once."""
     task_pixels: int
     task_filters: int
     across: int
@@ -62,17 +60,16 @@ class _Plan(NamedTuple):
 
 
 _read = reader(_Plan)
-_RUNS_AT = _WORD * len(_Plan._fields)
+_OFFSETS_AT = _WORD * len(_Plan._fields)
 
 
 def direct(layer: Layer, threads: int) -> Job:
     channels, (above, beside) = layer.channels, layer.padding
     padded_height, row_length = layer.height + 2 * above, (layer.width + 2 * beside) * channels
     steps = layer.stride[0] * row_length, layer.stride[1] * channels
-    runs, run_length = _runs(layer, row_length)
-    reach = runs[-1] + run_length + channels - layer.group_channels
-    depth = even_step(run_length, _DEPTH)
-    runs_at_once = even_step(len(runs), _DEPTH // depth) if depth == run_length else 1
+    offsets = _offsets(layer, row_length)
+    reach = offsets[-1] + 1 + channels - layer.group_channels
+    depth = even_step(len(offsets), _DEPTH)
 
     n = layer.filters // layer.groups
     panel = even_step(n, COLUMNS, LANES)
@@ -85,13 +82,13 @@ def direct(layer: Layer, threads: int) -> Job:
     threads = worth(threads, layer.multiply_adds * (4 if layer.depthwise else 1))
     task_pixels, task_filters, tasks = grid(
         (layer.pixels, n),
-        (most, L2 // 2 // (depth * runs_at_once)),
+        (most, L2 // 2 // depth),
         (_STRIP if layer.depthwise else ROWS, panel),
         (12, 4),
         threads,
     )
 
-    gap = spaced(panel * depth * runs_at_once)
+    gap = spaced(panel * depth)
     corners_at = 0 if layer.depthwise else task_filters // panel * gap
     band_at = corners_at + round_up(_WORD * task_pixels, LINE)
     first = np.arange(0, layer.pixels, task_pixels)
@@ -103,25 +100,23 @@ def direct(layer: Layer, threads: int) -> Job:
     plan = _Plan(
         *(layer.height, layer.width * channels, above, beside * channels),
         *(padded_height, row_length, layer.out_height, layer.out_width, *steps, reach),
-        *(layer.pixels, layer.filters, layer.groups, layer.group_channels),
-        *(len(runs), run_length, runs_at_once, depth),
+        *(layer.pixels, layer.filters, layer.groups, layer.group_channels, len(offsets), depth),
         *(task_pixels, task_filters, pieces(n, task_filters), panel, gap),
         *(corners_at, band and band_at),
     )
     kernel = _depthwise if layer.depthwise else _direct
-    return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=runs)
+    return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=offsets)
 
 
-def _runs(layer: Layer, row_length: int) -> tuple[list[int], int]:
-    """A window as runs: their offsets from its corner, and their length."""
+def _offsets(layer: Layer, row_length: int) -> list[int]:
+    """Of each number in the first group's window from its corner, in the order of the weights."""
     (rows, columns), (down, across) = layer.window, layer.dilation
-    joined = columns if layer.groups == 1 and across == 1 and not layer.depthwise else 1
-    offsets = [
-        row * down * row_length + column * across * layer.channels
-        for row in range(rows)
-        for column in range(0, columns, joined)
+    return [
+        row * down * row_length + column * across * layer.channels + channel
+        for row, column, channel in product(
+            range(rows), range(columns), range(layer.group_channels)
+        )
     ]
-    return offsets, joined * layer.group_channels
 
 
 @routine
@@ -131,21 +126,18 @@ def _direct(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: in
     n = p.filters // p.groups
     count, width = min(p.task_pixels, p.pixels - first), min(p.task_filters, n - left)
     x, corners = _prepare(plan, x, first, count, scratch), scratch + p.corners_at
+    panels = Panels(scratch, p.panel, p.panel, p.panel_gap, 0)
     for group in range(p.groups):
-        column = group * n + left
-        for run in range(0, p.run_count, p.runs_at_once):
-            runs, run_count = plan + _RUNS_AT + _WORD * run, min(p.runs_at_once, p.run_count - run)
-            for start in range(0, p.run_length, p.depth):
-                length, k = min(p.depth, p.run_length - start), run * p.run_length + start
-                depth, source = run_count * length, x + group * p.group_channels + start
-                panels = Panels(scratch, p.panel, p.panel, p.panel_gap, 0)
-                pack(panels, Matrix(w + k * p.filters + column, p.filters), depth, width)
-                for done in range(0, count, _PIXELS):
-                    if peek(flag, 0):
-                        return 0
-                    windows = Windows(source, 0, corners + _WORD * done, runs, run_count, length)
-                    block = Matrix(y + (first + done) * p.filters + column, p.filters)
-                    sweep(windows, panels, block, min(_PIXELS, count - done), width, k)
+        source, column = x + group * p.group_channels, group * n + left
+        for start in range(0, p.k, p.depth):
+            depth, offsets = min(p.depth, p.k - start), plan + _OFFSETS_AT + _WORD * start
+            pack(panels, Matrix(w + start * p.filters + column, p.filters), depth, width)
+            for done in range(0, count, _PIXELS):
+                if peek(flag, 0):
+                    return 0
+                windows = Windows(source, 0, corners + _WORD * done, offsets, depth)
+                block = Matrix(y + (first + done) * p.filters + column, p.filters)
+                sweep(windows, panels, block, min(_PIXELS, count - done), width, start)
     return 0
 
 
@@ -156,27 +148,27 @@ def _depthwise(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag:
     first = task * p.task_pixels
     count = min(p.task_pixels, p.pixels - first)
     x = _prepare(plan, x, first, count, scratch)
-    windows = Windows(x, 0, scratch + p.corners_at, plan + _RUNS_AT, p.run_count, p.filters)
+    windows = Windows(x, 0, scratch + p.corners_at, plan + _OFFSETS_AT, p.k)
     for pixel in range(0, count, _STRIP):
         if peek(flag, 0):
             break
-        _strip(windows, w, y + first * p.filters, pixel, count - 1)
+        _strip(windows, w, y + first * p.filters, p.filters, pixel, count - 1)
     return 0
 
 
 @emitted
-def _strip(emit: Emitter, x: Windows, w: Int, y: Int, first: Int, last: Int) -> None:
+def _strip(emit: Emitter, x: Windows, w: Int, y: Int, channels: Int, first: Int, last: Int) -> None:
     pixels = [(first + i).at_most(last) for i in range(_STRIP)]
     corners = [x.at + emit.word(x.corners, pixel) for pixel in pixels]
-    for channel, mask in emit.vectors(x.length):
+    for channel, mask in emit.vectors(channels):
         sums = [Sum(emit) for _ in pixels]
-        for tap in emit.loop(x.run_count):
-            weights = emit.load(w, tap * x.length + channel, mask)
-            offset = emit.word(x.runs, tap) + channel
+        for tap in emit.loop(x.depth):
+            weights = emit.load(w, tap * channels + channel, mask)
+            offset = emit.word(x.offsets, tap) + channel
             for corner, total in zip(corners, sums, strict=True):
                 total.add_product(emit.load(corner, offset, mask), weights)
         for pixel, total in zip(pixels, sums, strict=True):
-            emit.store(total.value, y + pixel * x.length, channel, mask)
+            emit.store(total.value, y + pixel * channels, channel, mask)
 
 
 @routine

@@ -78,15 +78,20 @@ def _block(
                         emit,
                         [a.at + i * a.stride for i in rows],
                         [b.at + j * b.stride for j in columns],
+                        _ROWS * a.stride,
                         depth,
                     )
                     cells = [c.at + i * c.stride + j for i in rows for j in columns]
                     _write(emit, sums, cells, accumulate)
 
 
-def _add_up(emit: Emitter, rows: list[Int], columns: list[Int], depth: Int) -> list[Sum]:
+def _add_up(
+    emit: Emitter, rows: list[Int], columns: list[Int], ahead: Int, depth: Int
+) -> list[Sum]:
     sums = [Sum(emit) for _ in rows for _ in columns]
     for offset, mask in emit.vectors(depth):
+        for at in rows:
+            emit.prefetch(at + ahead, offset)
         a, b = ([emit.load(at, offset, mask) for at in starts] for starts in (rows, columns))
         for index, total in enumerate(sums):
             total.add_product(a[index // len(b)], b[index % len(b)])

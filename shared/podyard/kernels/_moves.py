@@ -2,8 +2,8 @@
 
 from podyard.kernels._compile import emitted, routine
 from podyard.kernels._ir import Emitter, Int, Vector
-from podyard.kernels._target import LANES
-from podyard.kernels._tile import Matrix, Panels
+from podyard.kernels._target import LANES, LINE
+from podyard.kernels._tile import COLUMNS, Matrix, Panels
 
 _ROWS_AHEAD = 4
 """Rows are too short for the CPU to notice them and fetch the next by itself."""
@@ -40,9 +40,17 @@ def _pack(emit: Emitter, panels: Panels, b: Matrix, depth: Int, width: Int) -> N
         for panel in emit.loop(count):
             source = b.at + k * b.stride + panel * panels.width
             target = panels.at + k * panels.stride + panel * panels.gap
-            for offset, mask in emit.vectors((width - panel * panels.width).at_most(panels.width)):
-                emit.prefetch(source + _ROWS_AHEAD * b.stride, offset)
-                emit.store(emit.load(source, offset, mask), target, offset)
+            floats = (width - panel * panels.width).at_most(panels.width)
+            ahead = source + _ROWS_AHEAD * b.stride
+            with emit.when(floats.equals(COLUMNS)):
+                for place in range(0, COLUMNS, LINE):
+                    emit.prefetch(ahead, place)
+                for place in range(0, COLUMNS, LANES):
+                    emit.store(emit.load(source, place), target, place)
+            with emit.when(floats < COLUMNS):
+                for offset, mask in emit.vectors(floats):
+                    emit.prefetch(ahead, offset)
+                    emit.store(emit.load(source, offset, mask), target, offset)
 
 
 @emitted

@@ -79,7 +79,5 @@ def _packed(plan: int, task: int, a: int, b: int, c: int, scratch: int, flag: in
                 transpose(turned, Matrix(a + start * p.a_stride + row, p.a_stride), depth, height)
                 rows = turned
             block = Matrix(c + row * p.n + left, p.n)
-            sweep(
-                Windows(rows.at, rows.stride, 0, 0, 1, depth), panels, block, height, width, start
-            )
+            sweep(Windows(rows.at, rows.stride, 0, 0, depth), panels, block, height, width, start)
     return 0

@@ -2,7 +2,7 @@
 
 A tile is ROWS x COLUMNS of the result, held in registers while it adds up its part of the sum.
 Each step loads one row of a panel of B, broadcasts one number from each row of A, and multiplies
-and adds. A is read where it lies: its rows may be anywhere, and each may be in several runs.
+and adds. A is read where it lies: tables may say where each of its rows and columns is.
 """
 
 from typing import NamedTuple
@@ -23,17 +23,16 @@ class Matrix(NamedTuple):
 
 
 class Windows(NamedTuple):
-    """Rows of A that lie in runs: row `i` is `length` floats from each `at + corners[i] + runs[j]`.
+    """Rows of A, each `depth` long. `a[i, k]` is at `at + corners[i] + offsets[k]`.
 
-    Without the two tables, row `i` is one run from `at + i * stride`.
+    Where the two tables' addresses are zero, it is at `at + i * stride + k`.
     """
 
     at: Word
     stride: Word
     corners: Word
-    runs: Word
-    run_count: Word
-    length: Word
+    offsets: Word
+    depth: Word
 
 
 class Panels(NamedTuple):
@@ -52,13 +51,23 @@ def sweep(a: Windows, b: Panels, c: Matrix, height: int, width: int, accumulate:
     """Write, or add to, `height` x `width` of C."""
     ahead, row = b.ahead, 0
     while row < height:
+        if not a.corners:
+            _fetch_starts(Matrix(a.at + (row + ROWS) * a.stride, a.stride), min(a.depth, 4 * LINE))
         panel, column = b.at, 0
         while column < width:
             strip = Panels(panel, b.stride, min(b.width, width - column), 0, ahead)
             _tile(a, strip, Matrix(c.at + column, c.stride), row, height - 1, accumulate)
             panel, column = panel + b.gap, column + b.width
-            ahead += LINE * a.length if ahead else 0
+            ahead += LINE * a.depth if ahead else 0
         row += ROWS
+
+
+@emitted
+def _fetch_starts(emit: Emitter, rows: Matrix, count: Int) -> None:
+    """The CPU prefetches a row by itself only once its first few lines have missed."""
+    for offset in emit.loop(count, LINE):
+        for i in range(ROWS):
+            emit.prefetch(rows.at + i * rows.stride, offset, level=2)
 
 
 @emitted
@@ -83,16 +92,15 @@ def _tile(
 def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) -> list[list[Sum]]:
     sums = [[Sum(emit) for _ in range(wide)] for _ in starts]
     ahead = b.ahead.equals(0).pick(b.at, b.ahead)
-    for run in emit.loop(a.run_count):
-        (offset,) = emit.lookup(a.runs, [run], [run])
-        sources = [a.at + offset + start for start in starts]
-        panel = b.at + run * a.length * b.stride
-        for step in emit.loop(a.length):
-            b_row = [emit.load(panel, step * b.stride + j * LANES) for j in range(wide)]
-            if wide == VECTORS:
+    sources = [a.at + start for start in starts]
+    for plain in emit.either(a.offsets.equals(0)):
+        for step in emit.loop(a.depth):
+            b_row = [emit.load(b.at, step * b.stride + j * LANES) for j in range(wide)]
+            if plain and wide == VECTORS:
                 emit.prefetch(ahead, step * LINE, level=2)
+            offset = step if plain else emit.word(a.offsets, step)
             for source, row_sums in zip(sources, sums, strict=True):
-                scalar = emit.broadcast(source, step)
+                scalar = emit.broadcast(source, offset)
                 for vector, total in zip(b_row, row_sums, strict=True):
                     total.add_product(scalar, vector)
     return sums

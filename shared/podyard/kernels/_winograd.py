@@ -171,7 +171,7 @@ def _convolve(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: 
                 patches = scratch + (part * PLANES + plane) * p.patch_gap
                 panel = filters + plane * p.slice_gap
                 sweep(
-                    Windows(patches, p.patch_stride, 0, 0, 1, depth),
+                    Windows(patches, p.patch_stride, 0, 0, depth),
                     Panels(panel, p.slice_filters, COLUMNS, COLUMNS, panel + p.slice_gap),
                     Matrix(results + plane * p.result_gap, p.slice_filters),
                     count,
