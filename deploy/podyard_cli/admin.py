@@ -16,6 +16,7 @@ from podyard.messages.decoding import convert
 from podyard.messages.facts import Role
 from podyard.messages.replies import HostList
 from podyard.messages.requests import AddCredit, Hosts, Nothing
+from podyard.messages.scheduling import Drain
 from podyard.money import parse_cents
 from podyard_cli import output
 from podyard_cli.money import show_balance
@@ -160,6 +161,32 @@ async def hosts(*, json: Json = False) -> None:
     async with operate(Home.locate()) as operator:
         found = await operator.bus.ask(api.LIST_HOSTS, Nothing())
     _show_hosts(found, "WHY IT IS OUT*", "Every host is in service.", json)
+
+
+@app.command
+async def drain(pattern: str, /, *more: str, force: bool = False, json: Json = False) -> None:
+    """Take hosts out of service, by name or glob. They finish their jobs and take no more.
+
+    Example: `podyard admin drain syd-h100-8x/0 'syd-l4-*'`
+
+    Parameters
+    ----------
+    pattern
+        A host, a sub-block or a block, as in BLOCK/SUB-BLOCK/HOST.
+    force
+        End their jobs now, at no charge, and queue them again.
+    """
+    async with operate(Home.locate()) as operator:
+        found = await operator.bus.ask(
+            api.DRAIN, convert({"patterns": (pattern, *more), "force": force}, Drain)
+        )
+    first, *others = found.hosts
+    hosts = f"{first} and {len(others):,} more take" if others else f"{first} takes"
+    running = "is sent back to the queue" if force else "may finish"
+    if json:
+        _show_hosts(found, "", "", json)
+    else:
+        output.show(f"{hosts} no more jobs. What runs there {running}.")
 
 
 @app.command

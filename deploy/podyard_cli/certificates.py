@@ -16,8 +16,10 @@ from podyard.certificates.history import Witness
 from podyard.certificates.verify import trusted_key
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
+from podyard.messages.facts import CERTIFICATE_NAME
+from podyard.messages.scheduling import BOOKING_PREFIX
 from podyard.units import format_duration, format_size
-from podyard_cli import output
+from podyard_cli import bookings, output
 from podyard_cli.options import Json, Org
 
 
@@ -40,13 +42,16 @@ def verify(
     Parameters
     ----------
     target
-        A job's id, a certificate file or a pulled folder. If a path of that name exists, it wins.
+        A job's or a booking's id, a certificate file or a pulled folder. If a path of that name
+        exists, it wins.
     trust
         A file with what `podyard key` prints. By default, the key that this home has pinned.
     require_hardware
         Fail if the devices were simulated.
     """
     trusted, path, seen_before = _read_trust(trust), Path(target), None
+    if _is_of_a_booking(path):
+        return _show_all(_verify_booking(path, org, trusted, require_hardware), json)
     if path.is_dir():
         verified = verify_folder(path, trusted, require_hardware=require_hardware)
     elif path.exists() or not re.fullmatch(r"[a-z]+-[0-9a-z]+", target):
@@ -58,18 +63,8 @@ def verify(
         verified = asyncio.run(_ask_yard(target, org, trusted, witness, require_hardware))
         seen_before = witness.last.size if witness.last else None
     if json:
-        about = {
-            name: verified.predicate.get(name) for name in ("org", "job", "attempt", "outcome")
-        }
-        head = {
-            "simulated": verified.simulated,
-            "ok": True,
-            **about,
-            "extends_log_size": seen_before,
-        }
-        output.print_json(head | msgspec.to_builtins(verified))
-    else:
-        show_verified(verified, seen_before)
+        return output.print_json(_document(verified, seen_before))
+    return show_verified(verified, seen_before)
 
 
 async def key(
@@ -109,6 +104,49 @@ def show_verified(verified: Verified, seen_before: int | None = None) -> None:
         output.show_fields(_described(verified) | {"history": history})
     except (KeyError, TypeError):  # Sound, but from a version that says other things.
         output.tell("This version cannot summarise it; --json shows all that it says.")
+
+
+def _document(verified: Verified, seen_before: int | None = None) -> dict[str, object]:
+    about = {name: verified.predicate.get(name) for name in ("org", "job", "attempt", "outcome")}
+    head = {"simulated": verified.simulated, "ok": True, **about, "extends_log_size": seen_before}
+    return head | dict(msgspec.to_builtins(verified))
+
+
+def _show_all(found: list[Verified], json: bool) -> None:
+    if json:
+        simulated = any(each.simulated for each in found)
+        output.print_json({"simulated": simulated, "ok": True, "jobs": list(map(_document, found))})
+    else:
+        for each in found:
+            show_verified(each)
+
+
+def _is_of_a_booking(path: Path) -> bool:
+    """Whether this is a booking's id, or what `podyard pull` wrote for one."""
+    if not path.exists():
+        return bool(re.fullmatch(f"{BOOKING_PREFIX}[0-9a-z]+", str(path)))
+    return not (path / CERTIFICATE_NAME).exists() and any(path.glob(f"job-*/{CERTIFICATE_NAME}"))
+
+
+def _verify_booking(
+    path: Path, org: str | None, trusted: str, require_hardware: bool
+) -> list[Verified]:
+    async def ask_yard() -> list[Verified]:
+        async with podyard.connect(org) as yard:
+            jobs = [await yard.wait(j) for j in await bookings.jobs_in(yard, path.name) if j.ended]
+        if not (ran := [job.id for job in jobs if job.certified]):
+            raise PodyardError(Code.NOT_FOUND, f"No job has run to its end in {path.name} yet.")
+        witness = Witness(Home.locate().root / "checkpoints", trusted_key(trusted))
+        return [await _ask_yard(job, org, trusted, witness, require_hardware) for job in ran]
+
+    if not path.exists():
+        return asyncio.run(ask_yard())
+    found = []
+    for folder in sorted(path.iterdir()):
+        found.append(verify_folder(folder, trusted, require_hardware=require_hardware))
+        if (job := found[-1].predicate.get("job")) != folder.name:
+            raise PodyardError(Code.NOT_VERIFIED, f"{folder} holds another job, {job}.")
+    return found
 
 
 def _described(verified: Verified) -> dict[str, output.Cell]:

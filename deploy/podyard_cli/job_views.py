@@ -8,6 +8,7 @@ from rich.text import Text
 from podyard.hardware.model import format_time
 from podyard.messages.facts import State
 from podyard.messages.replies import Job
+from podyard.messages.scheduling import Booking
 from podyard.units import format_duration
 from podyard_cli import output
 
@@ -24,12 +25,25 @@ def state(job: Job) -> Text:
     return output.text(job.state, _COLOURS.get(job.state, "red"))
 
 
-def devices(job: Job) -> str:
+def devices(job: Job | Booking) -> str:
     if job.slice:
         return f"{job.gpu} {job.slice.shape}"
     if job.share and not job.gpu.endswith("-fraction"):
         return f"{job.gpu}:{job.share:g}"
     return f"{job.gpu}:{job.count}" if job.count > 1 else job.gpu
+
+
+def place(job: Job | Booking) -> str:
+    hosts = ", ".join(job.hosts[:4]) + (f" and {len(job.hosts) - 4} more" if job.hosts[4:] else "")
+    span = f", in one {job.span}" if job.hosts[1:] else ""
+    return f" on {job.instance_type} in {job.zone} ({hosts}{span})" if job.hosts else ""
+
+
+def _wraparound(job: Job) -> str | None:
+    if job.slice is None:
+        return None
+    axes = [axis for axis, wraps in zip("xyz", job.slice.wraparound, strict=False) if wraps]
+    return ", ".join(axes) or "none"
 
 
 def local_time(time: datetime | None) -> str | None:
@@ -45,8 +59,6 @@ def progress_line(job: Job) -> str:
 
 
 def show_job(job: Job) -> None:
-    hosts = ", ".join(job.hosts[:4]) + (f" and {len(job.hosts) - 4} more" if job.hosts[4:] else "")
-    place = f" on {job.instance_type} in {job.zone} ({hosts})" if job.hosts else ""
     charge = None
     if job.charge is not None:
         charge = f"{job.currency} {job.charge} for {format_duration(job.billed_s or 0)}"
@@ -58,7 +70,11 @@ def show_job(job: Job) -> None:
             "state": state(job),
             "reason": job.reason,
             "task": job.task,
-            "gpu": devices(job) + place,
+            "gpu": devices(job) + place(job),
+            "wraparound": _wraparound(job),
+            "booking": job.booking,
+            "group": job.group,
+            "priority": job.priority or None,
             "limit": job.limit_s and format_duration(job.limit_s),
             "attempts": job.attempts if job.attempts > 1 else None,
             "submitted": f"{local_time(job.submitted_at)} by {job.user}",
@@ -82,6 +98,7 @@ def show_jobs(jobs: Sequence[Job]) -> None:
         "GPU": [devices(job) for job in jobs],
         "BILLED>": [None if j.billed_s is None else format_duration(j.billed_s) for j in jobs],
         f"{jobs[0].currency}>": [job.charge for job in jobs],
+        "EXPECTED": [local_time(job.expected_start) for job in jobs],
         "REASON*": [job.reason for job in jobs],
     }
     columns = {header: cells for header, cells in columns.items() if any(cells)}

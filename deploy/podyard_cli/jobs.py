@@ -1,6 +1,7 @@
 """`podyard wait`, `logs`, `stop` and `pull`."""
 
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,11 +12,12 @@ from podyard.client import Client
 from podyard.errors import Code, PodyardError
 from podyard.messages.facts import CERTIFICATE_NAME, State
 from podyard.messages.replies import Job
-from podyard_cli import job_views, output
+from podyard.transfers import Progress
+from podyard_cli import bookings, job_views, output
 from podyard_cli.options import Json, Labels, Org, pairs
 
-JobId = Annotated[str, Parameter(name="ID", help="A job's id.")]
-JobIds = Annotated[str, Parameter(name="ID", help="Jobs' ids.")]
+JobId = Annotated[str, Parameter(name="ID", help="A job's or a booking's id.")]
+JobIds = Annotated[str, Parameter(name="ID", help="Jobs' ids. A booking's stands for its jobs.")]
 
 
 async def wait(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> int:
@@ -32,15 +34,24 @@ async def wait(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
 async def stop(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> None:
     """Stop jobs, and wait until they have ended. Each pays for the time that it ran.
 
+    A booking is stopped with all its jobs, and is refunded if it has not begun.
+
     Example: `podyard stop job-7k2m9qx4ab`
     """
     async with podyard.connect(org) as yard:
         chosen = await _select(yard, ids, label)
+        ended = [await yard.stop_booking(each) for each in ids if bookings.is_booking(each)]
         # The queued go first, or each would start as the one before it stopped.
         in_turn = sorted(chosen, key=lambda job: job.state != State.QUEUED)
         stopped = {job.id: await yard.stop(job.id) for job in in_turn if not job.ended}
         jobs = await _until_settled(yard, [stopped.get(job.id, job) for job in chosen])
-    job_views.report(jobs, json)
+    if json:
+        output.print_json([*ended, *jobs])
+        return
+    for booking in ended:
+        bookings.show_booking(booking)
+    if jobs or not ended:
+        job_views.report(jobs, json)
 
 
 async def logs(
@@ -51,13 +62,13 @@ async def logs(
     org: Org = None,
     json: Json = False,
 ) -> None:
-    """Print a job's log, byte for byte.
+    """Print a job's log, byte for byte; for a booking, its jobs' logs one after another.
 
     Example: `podyard logs -f job-7k2m9qx4ab`
     """
     whole = bytearray()
     async with podyard.connect(org) as yard:
-        async for data in yard.logs(job_id, follow=follow):
+        async for data in _logs(yard, job_id, follow):
             if json:
                 whole += data
             else:
@@ -77,26 +88,55 @@ async def pull(
 ) -> None:
     """Fetch a job's outputs, log and certificate, whatever its outcome.
 
+    For a booking, each of its jobs that has run to its end gets a folder.
+
     Example: `podyard pull job-7k2m9qx4ab results`
     """
     folder = folder or Path(job_id)
     async with podyard.connect(org) as yard:
         with output.bars() as progress:
-            paths = await yard.pull(job_id, folder, progress)
+            if bookings.is_booking(job_id):
+                paths = await _pull_booking(yard, job_id, folder, progress)
+            else:
+                paths = await yard.pull(job_id, folder, progress)
     if json:
         names = [path.relative_to(folder) for path in paths]
         output.print_json({"id": job_id, "folder": folder, "files": names})
     else:
         for path in paths:
             output.show(str(path))
-    if folder / CERTIFICATE_NAME not in paths:
-        output.tell(f"{job_id} never ran, so it has no outputs and no certificate.")
+    if not any(path.name == CERTIFICATE_NAME for path in paths):
+        lack = "has had no job run to its end" if bookings.is_booking(job_id) else "never ran"
+        output.tell(f"{job_id} {lack}, so it has no outputs and no certificate.")
+
+
+async def _logs(yard: Client, some_id: str, follow: bool) -> AsyncIterator[bytes]:
+    for job in await _select(yard, (some_id,), None):
+        if job.id != some_id:
+            output.tell(f"==> {job.id} <==")
+        async for data in yard.logs(job.id, follow=follow):
+            yield data
+
+
+async def _pull_booking(
+    yard: Client, booking_id: str, folder: Path, progress: Progress
+) -> list[Path]:
+    paths = []
+    for job in await bookings.jobs_in(yard, booking_id):
+        if not job.ended:
+            output.tell(f"{job.id} is still {job.state}, and is left out.")
+        elif (await yard.wait(job)).certified:
+            paths += await yard.pull(job.id, folder / job.id, progress)
+    return paths
 
 
 async def _select(yard: Client, ids: tuple[str, ...], labels: list[str] | None) -> list[Job]:
     if not (ids or labels):
         raise PodyardError(Code.BAD_REQUEST, "Name the jobs, by their ids or with --label K=V.")
-    jobs = [await yard.get(job_id) for job_id in ids]
+    jobs = []
+    for each in ids:
+        is_booking = bookings.is_booking(each)
+        jobs += await bookings.jobs_in(yard, each) if is_booking else [await yard.get(each)]
     if labels:
         labelled = [job async for job in yard.jobs(labels=pairs(labels)) if job.id not in ids]
         jobs += reversed(labelled)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 import podyard
 from podyard.errors import Code, PodyardError
 from podyard.messages.replies import Job, Pool
-from podyard_cli import job_views, output
+from podyard_cli import bookings, job_views, output
 from podyard_cli.options import Json, Labels, Org, pairs
 
 _SHOWN = 50
@@ -26,14 +26,14 @@ async def status(
     org: Org = None,
     json: Json = False,
 ) -> None:
-    """Show a job, the org's jobs, or the pools.
+    """Show a job, a booking, the org's jobs, or the pools.
 
     Example: `podyard status --state running`
 
     Parameters
     ----------
     job_id
-        A job. Without one, the org's jobs are listed, newest first.
+        A job or a booking. Without one, the org's jobs are listed, newest first.
     state
         Only jobs in this state, such as `queued` or `succeeded`.
     pools
@@ -49,7 +49,9 @@ async def status(
         raise PodyardError(Code.BAD_REQUEST, "--json prints one document, so it cannot watch.")
 
     async def show() -> None:
-        if job_id:
+        if job_id and bookings.is_booking(job_id):
+            await bookings.show_status(yard, job_id, json)
+        elif job_id:
             job = await yard.get(job_id)
             output.print_json(job) if json else job_views.show_job(job)
         elif pools:

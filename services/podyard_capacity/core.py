@@ -15,10 +15,11 @@ from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Enrolment
-from podyard.messages.replies import Done, HostList
-from podyard.messages.requests import Beat, ChangeFleet, Hosts, Nothing
-from podyard.roster import LOCAL, host_matches
+from podyard.messages.replies import Done
+from podyard.messages.requests import Beat, ChangeFleet, Nothing
+from podyard.roster import LOCAL
 from podyard.units import Instant
+from podyard_capacity.drains import Drains
 from podyard_capacity.enrolment import Enrolments
 from podyard_capacity.groups.core import Groups, GroupsState
 
@@ -68,8 +69,7 @@ class Capacity(Core[CapacityState]):
             api.COMPUTE: self._groups.answer,
             api.CHANGE_FLEET: self.change_fleet,
             **self._enrolments.handlers(),
-            api.LIST_HOSTS: self.list_hosts,
-            api.RESUME: self.resume,
+            **Drains(self._roster).handlers(),
         }
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
@@ -123,22 +123,3 @@ class Capacity(Core[CapacityState]):
             if self._silence[worker] > LOST_AFTER_TICKS:
                 yield ev.WorkerLost(*worker)
         return Done()
-
-    def list_hosts(self, _: Caller, request: Nothing, now: Instant) -> HostList:
-        return HostList(self._roster.quarantined)
-
-    def resume(self, _: Caller, request: Hosts, now: Instant) -> Answer[HostList]:
-        hosts = list(self._roster.fleet.host_names()) if self._roster.fleet else []
-        for glob in request.patterns:
-            if not any(host_matches(host, glob) for host in hosts):
-                raise PodyardError(
-                    Code.NOT_FOUND, f"No host matches {glob!r}. A host is BLOCK/SUB-BLOCK/HOST."
-                )
-        resumed = {
-            host: why
-            for host, why in self._roster.quarantined.items()
-            if any(host_matches(host, glob) for glob in request.patterns)
-        }
-        if resumed:
-            yield ev.HostsResumed(tuple(resumed))
-        return HostList(resumed)

@@ -36,6 +36,7 @@ from podyard_scheduler.placement.partition import Layout
 from podyard_scheduler.policies import POLICIES
 from podyard_scheduler.programs import read_materials
 from podyard_scheduler.state import SchedulerState, group_name
+from podyard_scheduler.usage import counts_as_use
 from podyard_scheduler.views import job_view, pool_views
 
 __all__ = ["Scheduler", "SchedulerState"]
@@ -96,15 +97,14 @@ class Scheduler(Core[SchedulerState]):
 
     def _count(self, job: JobRecord, event: ev.JobEvent, at: Instant) -> None:
         """Fold what an event means for its org's credit, use and promises."""
-        heads, usage, request = self.state.heads, self.state.usage, job.submitted.request
-        prepaid = request.booking or request.group or job.submitted.holds
+        heads, usage = self.state.heads, self.state.usage
         match event:
             case ev.JobPlaced():
                 heads.pop(job.id, None)
                 self._credit[job.org].held_ticks += event.grant.hold_ticks
-                if not prepaid:
+                if counts_as_use(job.submitted):
                     usage.hold(job.org, event.grant.ask, +1, at)
-            case ev.AttemptClosed() if not prepaid:
+            case ev.AttemptClosed() if counts_as_use(job.submitted):
                 usage.hold(job.org, job.attempts[-1].grant.ask, -1, at)
             case ev.JobCharged():
                 attempt = job.attempts[event.attempt - 1]

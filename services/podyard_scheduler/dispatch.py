@@ -158,7 +158,7 @@ class Dispatcher:
                 and (known.work < _CHEAP_FORECAST or now > made_at + known.work * _STALE_S_PER_WORK)
             )
         ):
-            known = forecast(self.planner, self._state.usage, ticket.choices, now)
+            known = forecast(self.planner, self._state, ticket.choices, now)
             self._forecasts = {
                 place: each
                 for place, each in self._forecasts.items()

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+from podyard.hardware.names import Ask
+from podyard.lifecycle import JobRecord
 from podyard.units import Instant
 from podyard_scheduler.credit import Credit
 from podyard_scheduler.offers import Choices
 from podyard_scheduler.placement.host import NEVER
 from podyard_scheduler.placement.stock import Obstacle, Stock
 from podyard_scheduler.planner import Planner, Pledge, Start
-from podyard_scheduler.usage import Usage
+from podyard_scheduler.state import SchedulerState
+from podyard_scheduler.usage import Usage, counts_as_use
 
 HORIZON = 500
 """How many starts are foreseen, among the jobs that compete for the same hosts."""
@@ -31,7 +34,7 @@ class Forecast:
     """Roughly what it cost to make, counted in hosts copied."""
 
 
-def forecast(planner: Planner, usage: Usage, choices: Choices, now: Instant) -> Forecast:
+def forecast(planner: Planner, state: SchedulerState, choices: Choices, now: Instant) -> Forecast:
     """For the jobs with these choices, and all that compete with them."""
     places = _contested(planner, choices)
     stocks = {place: planner.stocks[place].copy() for place in places if place in planner.stocks}
@@ -44,12 +47,12 @@ def forecast(planner: Planner, usage: Usage, choices: Choices, now: Instant) -> 
     ]
     heads = [h for h in planner.queue.heads.values() if h.ticket.choices.places <= places]
     queue = planner.queue.copy(lanes, heads)
-    uses = {key: copy.copy(use) for key, use in usage.uses.items()}
-    usage = Usage(uses, usage.promised_at.copy())
+    uses = {key: copy.copy(use) for key, use in state.usage.uses.items()}
+    usage = Usage(uses, state.usage.promised_at.copy())
     twin = Planner(queue, stocks, type(planner.policy)(queue, usage), planner.mix, lambda _: _RICH)
 
     starts: dict[str, Instant] = {}
-    future, passes = _Future(stocks), 0
+    future, passes = _Future(stocks, usage, state.jobs.live), 0
     while (queue.lines or queue.heads) and len(starts) < HORIZON and passes < _MAX_PASSES:
         passes += 1
         for decision in twin.serve(now):
@@ -61,7 +64,7 @@ def forecast(planner: Planner, usage: Usage, choices: Choices, now: Instant) -> 
             twin.leave(ticket)
             if isinstance(decision, Start):
                 starts[ticket.id] = now
-                future.run(decision, usage, now)
+                future.run(decision, now)
         if (then := future.advance(now)) is None:
             break
         now = then
@@ -81,25 +84,31 @@ def _contested(planner: Planner, choices: Choices) -> frozenset[str]:
 class _Future:
     """What will happen to the stocks, in order."""
 
-    def __init__(self, stocks: dict[str, Stock]) -> None:
-        self._stocks, self._serial = stocks, count()
+    def __init__(self, stocks: dict[str, Stock], usage: Usage, jobs: dict[str, JobRecord]) -> None:
+        self._stocks, self._usage, self._jobs, self._serial = stocks, usage, jobs, count()
         self._due: list[tuple[Instant, int, Callable[[], None]]] = []
+        ends: dict[str, Instant] = {}
         for stock in stocks.values():
             self._at(stock.opens, lambda: None)
             for host in stock.hosts.values():
                 for job, (end, _) in host.occupants.items():
                     self._at(end, partial(stock.release, host, job))
+                    ends[job] = end
                 for booking, claim in host.bookings.items():
                     self._at(claim.end, partial(stock.unbook, host, booking))
+        for job, end in ends.items():
+            if counts_as_use(jobs[job].submitted):
+                self._end_use(jobs[job].org, jobs[job].attempts[-1].grant.ask, end)
 
-    def run(self, start: Start, usage: Usage, now: Instant) -> None:
+    def run(self, start: Start, now: Instant) -> None:
         ticket, stock = start.ticket, self._stocks[start.offer.place]
         end = NEVER if ticket.endless else now + start.limit_s
         for host, seat in start.fit.seats:
             stock.occupy(host, ticket.id, seat, end)
             self._at(end, partial(stock.release, host, ticket.id))
-        usage.hold(ticket.org, start.offer.ask, +1, now)
-        self._at(end, partial(usage.hold, ticket.org, start.offer.ask, -1, end))
+        if counts_as_use(self._jobs[ticket.id].submitted):
+            self._usage.hold(ticket.org, start.offer.ask, +1, now)
+            self._end_use(ticket.org, start.offer.ask, end)
 
     def advance(self, now: Instant) -> Instant | None:
         """Let the next moment come, and say which it is."""
@@ -109,6 +118,9 @@ class _Future:
         while self._due and self._due[0][0] <= now:
             heapq.heappop(self._due)[-1]()
         return now
+
+    def _end_use(self, org: str, ask: Ask, end: Instant) -> None:
+        self._at(end, partial(self._usage.hold, org, ask, -1, end))
 
     def _at(self, moment: Instant, action: Callable[[], None]) -> None:
         if moment < NEVER:

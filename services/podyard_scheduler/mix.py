@@ -1,6 +1,10 @@
 """The mix of jobs that have arrived so far, from which placement learns what to leave room for."""
 
-from collections import Counter
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from operator import itemgetter
 
 from podyard.hardware.catalogue import WHOLE
 from podyard_scheduler.offers import Choices
@@ -8,8 +12,8 @@ from podyard_scheduler.placement.host import Need
 from podyard_scheduler.placement.partition import Layout, Partition
 from podyard_scheduler.placement.shares import Packing
 
-_KINDS = 128
-"""Only the commonest kinds of job are weighed."""
+_KINDS, _NEEDS = 1024, 128
+"""Only so many of the commonest kinds of job are remembered, and weighed on one partition."""
 _MEMORY = 20_000
 """Past this many arrivals, old ones count for half."""
 _PRIOR = 4
@@ -21,6 +25,7 @@ class Mix:
         machines = layout.fleet.machines.values()
         gpus, cpus = max(each.gpus for each in machines), max(each.cpus for each in machines)
         self._largest = Need(gpus, 0, cpus * 1000, 0)
+        self._devices = _devices(layout.partitions)
         self._counts = Counter[Choices]()
         self._arrivals, self._next_lesson = 0, 1
         self._learnt: list[tuple[Choices, int]] = []
@@ -34,7 +39,7 @@ class Mix:
             return
         self._learnt, self._packings = self._counts.most_common(_KINDS), {}
         if self._arrivals > _MEMORY:
-            halved = {each: count // 2 for each, count in self._counts.most_common(8 * _KINDS)}
+            halved = {each: count // 2 for each, count in self._counts.most_common(_KINDS)}
             self._counts = +Counter(halved)
             self._arrivals = self._counts.total()
         self._next_lesson = self._arrivals * 3 // 2 + 1
@@ -42,14 +47,24 @@ class Mix:
     def packing(self, partition: Partition) -> Packing:
         if partition not in self._packings:
             machine = partition.machine
-            counts = Counter[Need]()
+            counts: defaultdict[Need, float] = defaultdict(float)
             if machine.gpu and machine.milli == WHOLE:
                 counts[Need(1, 0, 0, 0)] += _PRIOR
                 counts[Need(machine.gpus, 0, 0, 0)] += _PRIOR
-            total = counts.total() + sum(count for _, count in self._learnt)
+            total = sum(counts.values()) + sum(count for _, count in self._learnt)
             for choices, count in self._learnt:
                 if offer := next((o for o in choices.offers if o.partition is partition), None):
-                    counts[offer.need] += count
-            odds = {need: count / total for need, count in counts.items()}
+                    counts[offer.need] += count * self._scarcity(choices)
+            commonest = heapq.nlargest(_NEEDS, counts.items(), key=itemgetter(1))
+            odds = {need: count / total for need, count in commonest}
             self._packings[partition] = Packing(odds, machine.milli, self._largest)
         return self._packings[partition]
+
+    def _scarcity(self, choices: Choices) -> float:
+        """A job with few places to go counts for more in each of them."""
+        places = {offer.partition for offer in choices.offers}
+        return math.sqrt(self._devices / max(_devices(places), 1))
+
+
+def _devices(partitions: Iterable[Partition]) -> int:
+    return sum(len(each.hosts) * each.machine.gpus for each in partitions)

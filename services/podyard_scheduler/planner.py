@@ -297,7 +297,7 @@ class Planner:
             ):
                 continue
             found = stock.earliest(offer.need, offer.gang, now + _SOON_S, limit_s)
-            if found and (best is None or found[0] < best.promise.start):
+            if found and found[0] < min(stock.closes, best.promise.start if best else NEVER):
                 start, hosts = found[0], mask_of([host.index for host, _ in found[1].seats])
                 best = _Plan(offer.place, Promise(start, start + limit_s, offer.need, hosts))
         return best

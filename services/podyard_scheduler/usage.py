@@ -4,9 +4,15 @@ from msgspec import Struct
 
 from podyard.hardware.catalogue import WHOLE
 from podyard.hardware.names import Ask
+from podyard.messages.events import JobSubmitted
 from podyard.units import Instant
 
 HALF_LIFE_S = 6 * 3600
+
+
+def counts_as_use(job: JobSubmitted) -> bool:
+    """Bookings and groups are had by asking first, not by fair shares."""
+    return not (job.request.booking or job.request.group or job.holds)
 
 
 class Use(Struct):

@@ -1,5 +1,7 @@
 """Jobs, bookings and pools as tenants see them."""
 
+import math
+
 from podyard.hardware.catalogue import EIGHTH, WHOLE
 from podyard.hardware.names import FRACTION, NONE, Ask
 from podyard.hardware.tpu import GENERATIONS
@@ -11,7 +13,7 @@ from podyard.money import format_ticks
 from podyard.roster import Roster
 from podyard.shapes import spell
 from podyard.units import Instant, to_datetime
-from podyard_scheduler.placement.host import PRESENT
+from podyard_scheduler.placement.host import NEVER, PRESENT
 from podyard_scheduler.state import BookingRecord
 from podyard_scheduler.timeline import Timeline
 
@@ -116,7 +118,7 @@ def pool_views(timeline: Timeline, org: str, now: Instant) -> list[Pool]:
         if not terms.open_to(org):
             continue
         rooms = [
-            host.room_during(PRESENT, now) if host.bookings else host.room
+            host.room_during(PRESENT, math.nextafter(now, NEVER)) if host.bookings else host.room
             for host in timeline.stocks[partition.name].hosts.values()
         ]
         whole, counts = sum(room.whole.bit_count() for room in rooms), {}

@@ -34,6 +34,7 @@ from podyard.messages.requests import (
     ListJobs,
     Nothing,
 )
+from podyard.messages.scheduling import Booking, BookingRequest, ListBookings
 from podyard.program_client import ProgramClient
 from podyard.transfers import Progress
 
@@ -126,10 +127,14 @@ class Client(ProgramClient):
                 del self._waiters[job_id]
 
     async def jobs(
-        self, state: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        state: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        booking: str | None = None,
     ) -> AsyncIterator[Job]:
         """The org's jobs, newest first."""
-        asked = convert({"state": state, "labels": dict(labels or {}), "limit": 500}, ListJobs)
+        wanted = {"state": state, "labels": dict(labels or {}), "booking": booking}
+        asked = convert(wanted | {"limit": 500}, ListJobs)
         while True:
             page = await self._bus.ask(api.LIST, asked)
             for job in page.jobs:
@@ -137,6 +142,29 @@ class Client(ProgramClient):
             if page.next is None:
                 return
             asked = msgspec.structs.replace(asked, before=page.next)
+
+    async def book(self, request: Mapping[str, Any]) -> Booking:
+        """Book devices, as in `{"gpu": "h100:8", "start": "22:00", "for_s": 7200}`, and pay."""
+        keyed = {**request, "key": request.get("key") or secrets.token_urlsafe(15)}
+        return await self._bus.ask(api.BOOK, convert(keyed, BookingRequest))
+
+    async def booking(self, booking_id: str) -> Booking:
+        return await self._bus.ask(api.GET_BOOKING, JobId(booking_id))
+
+    async def stop_booking(self, booking_id: str) -> Booking:
+        """End a booking and its jobs. Before its start, that refunds it."""
+        return await self._bus.ask(api.STOP_BOOKING, JobId(booking_id))
+
+    async def bookings(self) -> AsyncIterator[Booking]:
+        """The org's bookings, newest first."""
+        asked = ListBookings(500)
+        while True:
+            page = await self._bus.ask(api.BOOKINGS, asked)
+            for booking in page.bookings:
+                yield booking
+            if page.next is None:
+                return
+            asked = ListBookings(500, page.next)
 
     async def pools(self) -> list[Pool]:
         return (await self._bus.ask(api.POOLS, Nothing())).pools

@@ -17,6 +17,7 @@ from podyard.messages.api import OPERATOR, Caller
 from podyard.messages.decoding import convert
 from podyard.messages.facts import Enrolment, Evidence, HostEvidence, Outcome, Report, Reset
 from podyard.money import parse_cents
+from podyard.units import to_datetime
 from podyard_attestation.core import Attestation
 from podyard_billing.core import Billing
 from podyard_capacity.core import Capacity, Declaration
@@ -83,8 +84,8 @@ class VirtualYard:
     """Every event is audited as it is written."""
 
     def __init__(self, fleet=None, credit="1000", worker=SleepingWorker):
-        self.now, self.events, self.audit = START, [], Audit()
-        entropy = random.Random(0).randbytes
+        self.now, self.events, self.times, self.audit = START, [], [], Audit()
+        self._entropy = entropy = random.Random(0).randbytes
         enrolled = {WORKER: Enrolment(worker.signer.public_key, SOFTWARE)}
         declared = parse_fleet(fleet, "fleet.toml") if fleet else builtin_fleet()
         keys = {"log_signer": Signer(b"l" * 32), "own_signer": Signer(b"a" * 32)}
@@ -101,6 +102,7 @@ class VirtualYard:
 
     def write(self, event):
         self.events.append(event)
+        self.times.append(self.now)
         self.audit.apply(len(self.events), event)
         assert self.audit.problems == []
         for core in self.cores:
@@ -137,6 +139,24 @@ class VirtualYard:
         job_id = self.submit(seconds, gpu, **fields)
         self.advance(seconds)
         return self.job(job_id)
+
+    def book(self, gpu, start_s, for_s, org="demo", **fields):
+        """A booking that begins `start_s` after the yard did."""
+        start = to_datetime(START + start_s).isoformat()
+        return self.ask(api.BOOK, org, gpu=gpu, start=start, for_s=for_s, **fields)
+
+    def tell(self, *events):
+        """Write others' events, and let the cores answer them."""
+        for event in events:
+            self.write(event)
+        self._settle()
+
+    def restart_scheduler(self):
+        """Replace it with one that has only its snapshot."""
+        old = self.cores[1]
+        state = msgspec.msgpack.decode(msgspec.msgpack.encode(old.state), type=old.state_type)
+        self.cores[1] = Scheduler(state, old.history, entropy=self._entropy)
+        self._settle()
 
     def advance(self, seconds):
         end = self.now + seconds

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from podyard_scheduler.placement.host import Need, Room
 
-_PART_STRANDED = 0.3
+_PART_STRANDED = 0.5
 """The weight of GPUs that would strand only if the host filled up with jobs of one kind."""
-_TIGHTNESS = 5.0
+_TIGHTNESS = 20.0
 """What a whole host's cores, or its GPUs, weigh when left over, in thousandths of a GPU."""
 _MAX_REMEMBERED = 50_000
 

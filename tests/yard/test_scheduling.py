@@ -1,0 +1,45 @@
+"""Gangs, bookings and drains, through real processes and the command line."""
+
+import json
+
+import pytest
+
+from fleets import block, fleet
+from real_yard import sleep, until, until_state
+
+
+def test_a_booking_from_its_making_to_its_certificates(yard):
+    org = ("--org", yard.new_org())
+    later = yard.json("book", "--gpu", "t4:2", "--start", "tomorrow 22:00", "--for", "2h", *org)
+    assert (later["charge"], later["hosts"]) == ("13.400000", ["syd-t4/0/0"])
+    clash = ("book", "--gpu", "t4:16", "--start", later["start"], "--for", "10", *org)
+    code, message = yard.refusal(*clash, status=1)
+    assert (code, " 00:00+1" in message.partition("earliest")[2]) == ("not_free", True)
+    assert yard.json("stop", later["id"], *org)[0]["charge"] == "0.000000"
+
+    booking = yard.json("book", "--gpu", "t4", "--start", "now", "--for", "1h", *org)["id"]
+    request = json.dumps(sleep(gpu=None, booking=booking))
+    (job,) = yard.json("submit", "-", *org, input=request)
+    assert yard.json("wait", booking, *org)[0]["charge"] == "0.000000"
+    assert yard.json("status", booking, *org)["jobs"] == [job["id"]]
+    assert f"{job['id']}/job.log" in yard.json("pull", booking, "out", *org)["files"]
+    for target in (booking, "out"):
+        assert [each["job"] for each in yard.json("verify", target, *org)["jobs"]] == [job["id"]]
+    assert "stopped" in yard.cli("stop", booking, *org).stdout
+    assert yard.json("balance", *org)["balance"] == "96.650000"
+
+
+@pytest.mark.heavy
+async def test_a_gang_across_workers_outlives_a_forced_drain(own_yard):
+    own_yard.up("--workers", "2", fleet=fleet(block(hosts=3)))
+    own_yard.cli("admin", "credit", "demo", "1000")
+    async with own_yard.client() as client:
+        job = await until_state(client, await client.submit(sleep(600, "h100:16")), "running")
+        assert job.hosts == ["lab/0/0", "lab/0/1"]
+        own_yard.cli("admin", "drain", "lab/0/1", "--force")
+        until(lambda: own_yard.json("status", job.id)["attempts"] == 2)
+        assert (await until_state(client, job, "running")).hosts == ["lab/0/0", "lab/0/2"]
+        await client.stop(job.id)
+        assert (await client.wait(job)).billed_s == 60
+        assert (await client.certificate(job.id, 1))["dsseEnvelope"]
+    own_yard.assert_audit_is_clean()
