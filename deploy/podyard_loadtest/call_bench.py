@@ -54,7 +54,7 @@ async def measure(calls: int, inputs: int, say: Say) -> Results:
             app.run(),
         ):
             bare, remote = await _time_calls(await _bare_request(asker, answerer), calls)
-            pid = next(p.pid for p in processes.running(home) if p.name.startswith("worker"))
+            pid = next(p.pid for p in processes.running(home) if p.service == "worker")
             watched = _watched(psutil.Process(pid))
             maps = [await _map(size, watched) for size in (inputs // 10, inputs, inputs * 10)]
     bare_us, remote_us = (1e6 * statistics.median(times) for times in (bare, remote))

@@ -173,6 +173,11 @@ def nap(seconds):
     return job()
 
 
+@app.function(timeout=1)
+def short_lived():
+    return job()
+
+
 @app.function(image="pyhton:base")
 def in_unknown_image(): ...
 

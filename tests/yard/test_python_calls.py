@@ -14,7 +14,9 @@ import pytest
 import podyard as modal
 import sample_app as sample
 from podyard import exception
+from podyard.sdk import pool
 from podyard.sdk.protocol import GENERATOR_WINDOW
+from real_yard import until
 from sample_app import Counter, add, apply, patient
 
 
@@ -25,6 +27,14 @@ def running(yard):
         patch.setenv("PODYARD_ORG", yard.new_org())
         with sample.app.run():
             yield
+
+
+def ended(job):
+    async def wait():
+        async with modal.connect() as client:
+            return await client.wait(job)
+
+    return asyncio.run(wait())
 
 
 def test_a_function_runs_on_its_gpus_with_its_variables():
@@ -179,12 +189,7 @@ def test_a_call_behind_a_slow_one_moves_to_a_new_instance():
 
 def test_an_idle_instance_is_given_back():
     job = sample.fragile.remote()
-
-    async def ended():
-        async with modal.connect() as client:
-            return await client.wait(job)
-
-    assert asyncio.run(ended()).state == "succeeded"
+    assert ended(job).state == "succeeded"
     assert sample.fragile.remote() != job
 
 
@@ -201,3 +206,15 @@ def test_a_call_that_ignores_its_timeout_loses_its_instance():
     with pytest.raises(exception.FunctionTimeoutError):
         sample.stubborn.remote(True)
     assert sample.stubborn.remote(False) != before
+
+
+@pytest.mark.heavy
+def test_an_instance_is_replaced_before_a_call_could_reach_its_limit(monkeypatch):
+    async def with_a_short_limit(self, request=pool.Pool.request):
+        return await request(self) | {"limit_s": 10}
+
+    monkeypatch.setattr(pool.Pool, "request", with_a_short_limit)
+    monkeypatch.setattr(pool, "_SPARE_LIFE_S", 2)
+    first = sample.short_lived.remote()
+    until(lambda: sample.short_lived.remote() != first)
+    assert ended(first).state == "succeeded"

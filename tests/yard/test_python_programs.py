@@ -182,7 +182,7 @@ def test_the_instances_of_a_killed_program_end(yard):
     program.kill()
     (ended,) = yard.json("wait", job, "--org", org)
     assert ended["certified"]
-    assert "has gone" in yard.cli("logs", job, "--org", org).stderr
+    assert "has gone" in yard.cli("logs", job, "--org", org).stdout
 
 
 @pytest.mark.heavy
@@ -198,8 +198,10 @@ def test_an_instance_that_is_stuck_in_c_code_ends_with_its_program_too(yard):
 @pytest.mark.heavy
 def test_a_call_runs_again_when_its_worker_dies_and_leaves_no_job_behind(own_yard):
     yard = own_yard.up(fleet=SMALL_FLEET)
-    program, lost = start_sleeper(yard, "demo", "--seconds", "3")
-    os.kill(next(pid for name, pid in yard.pids().items() if "worker" in name), signal.SIGKILL)
+    yard.cli("admin", "credit", "demo", 100)
+    program, lost = start_sleeper(yard, "demo", "--seconds", "10")
+    (worker,) = [each for each in yard.json("admin", "ps") if each["service"] == "worker"]
+    os.kill(worker["pid"], signal.SIGKILL)
     assert program.wait() == 0
     assert program.stdout.read().split()[-1] != lost
     until(lambda: all(job["settled"] for job in yard.json("status")))
@@ -212,7 +214,7 @@ def test_a_gpu_that_only_the_fleet_file_knows_passes_the_decorator(own_yard):
         [prices]
         mi300x = { hourly = "1", billed_by = "second" }
         [gpus.mi300x]
-        memory_gib = 192
+        memory_gb = 192
         [machines.box]
         gpu = "mi300x"
         gpus = 1
@@ -225,6 +227,7 @@ def test_a_gpu_that_only_the_fleet_file_knows_passes_the_decorator(own_yard):
         hosts = 1
         """
     yard = own_yard.up(fleet=dedent(fleet))
+    yard.cli("admin", "credit", "demo", 100)
     program = write(yard, "sleeper.py", SLEEPER.replace('"l4"', '"MI300X"'))
     assert (
         json.loads(yard.cli("run", "--json", program, "--seconds", 0).stdout)[0]["gpu"] == "mi300x"
