@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
-from podyard.kernels._compile import emitted, reader, routine
-from podyard.kernels._ir import Emitter, Int, Sum
+from podyard.kernels._compile import reader, routine
+from podyard.kernels._depthwise import STRIP, filter_strip
 from podyard.kernels._moves import clear, copy, pack
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES, LINE
@@ -22,8 +22,6 @@ from podyard.kernels._tile import COLUMNS, ROWS, Matrix, Panels, Windows, sweep
 _DEPTH = 640
 _PIXELS = 256 * ROWS
 """The most between two looks at the cancel flag."""
-_STRIP = 8
-"""The pixels that a depthwise filter works on at once."""
 _WORD = 2
 """The size of a table's entry, in floats."""
 
@@ -57,6 +55,7 @@ class _Plan(NamedTuple):
     corners_at: int
     band_at: int
     """Zero if there is no padding."""
+    row_taps: int
 
 
 _read = reader(_Plan)
@@ -78,12 +77,12 @@ def direct(layer: Layer, threads: int) -> Job:
         # The band should stay in L2, unless it would then be mostly overlap with the next.
         floats_a_pixel = pieces(steps[0], layer.out_width)
         most = max(min(most, L2 // 4 // floats_a_pixel), reach // floats_a_pixel)
-        most = max(most, 4 * _STRIP if layer.depthwise else 64 * ROWS)
+        most = max(most, 4 * STRIP if layer.depthwise else 64 * ROWS)
     threads = worth(threads, layer.multiply_adds * (4 if layer.depthwise else 1))
     task_pixels, task_filters, tasks = grid(
         (layer.pixels, n),
         (most, L2 // 2 // depth),
-        (_STRIP if layer.depthwise else ROWS, panel),
+        (STRIP if layer.depthwise else ROWS, panel),
         (12, 4),
         threads,
     )
@@ -97,12 +96,13 @@ def direct(layer: Layer, threads: int) -> Job:
     corners = image * padded_height * row_length + row * steps[0] + column * steps[1]
     band = int((corners[1] - corners[0]).max()) + reach if above or beside else 0
 
+    sliding = layer.stride[1] == layer.dilation[1] == 1
     plan = _Plan(
         *(layer.height, layer.width * channels, above, beside * channels),
         *(padded_height, row_length, layer.out_height, layer.out_width, *steps, reach),
         *(layer.pixels, layer.filters, layer.groups, layer.group_channels, len(offsets), depth),
         *(task_pixels, task_filters, pieces(n, task_filters), panel, gap),
-        *(corners_at, band and band_at),
+        *(corners_at, band and band_at, layer.window[1] * sliding),
     )
     kernel = _depthwise if layer.depthwise else _direct
     return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=offsets)
@@ -143,32 +143,17 @@ def _direct(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: in
 
 @routine
 def _depthwise(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
-    """Each channel has one filter of its own, so a vector holds neighbouring channels."""
     p = _read(plan)
     first = task * p.task_pixels
     count = min(p.task_pixels, p.pixels - first)
     x = _prepare(plan, x, first, count, scratch)
     windows = Windows(x, 0, scratch + p.corners_at, plan + _OFFSETS_AT, p.k)
-    for pixel in range(0, count, _STRIP):
+    block = Matrix(y + first * p.filters, p.filters)
+    for pixel in range(0, count, STRIP):
         if peek(flag, 0):
             break
-        _strip(windows, w, y + first * p.filters, p.filters, pixel, count - 1)
+        filter_strip(windows, w, block, pixel, count - 1, p.row_taps)
     return 0
-
-
-@emitted
-def _strip(emit: Emitter, x: Windows, w: Int, y: Int, channels: Int, first: Int, last: Int) -> None:
-    pixels = [(first + i).at_most(last) for i in range(_STRIP)]
-    corners = [x.at + emit.word(x.corners, pixel) for pixel in pixels]
-    for channel, mask in emit.vectors(channels):
-        sums = [Sum(emit) for _ in pixels]
-        for tap in emit.loop(x.depth):
-            weights = emit.load(w, tap * channels + channel, mask)
-            offset = emit.word(x.offsets, tap) + channel
-            for corner, total in zip(corners, sums, strict=True):
-                total.add_product(emit.load(corner, offset, mask), weights)
-        for pixel, total in zip(pixels, sums, strict=True):
-            emit.store(total.value, y + pixel * channels, channel, mask)
 
 
 @routine

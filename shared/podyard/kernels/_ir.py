@@ -79,7 +79,7 @@ def _value(number: Int | int) -> Any:
 
 
 class Sum:
-    """A vector that a loop adds to. LLVM keeps it in a register."""
+    """A vector that a loop adds to or replaces. LLVM keeps it in a register."""
 
     def __init__(self, emit: "Emitter") -> None:
         self._emit, self._slot = emit, cgutils.alloca_once_value(emit.builder, emit.constant(0))
@@ -88,11 +88,15 @@ class Sum:
     def value(self) -> Vector:
         return self._emit.builder.load(self._slot)
 
+    @value.setter
+    def value(self, vector: Vector) -> None:
+        self._emit.builder.store(vector, self._slot)
+
     def add(self, vector: Vector) -> None:
-        self._emit.builder.store(self._emit.builder.fadd(self.value, vector), self._slot)
+        self.value = self._emit.builder.fadd(self.value, vector)
 
     def add_product(self, a: Vector, b: Vector) -> None:
-        self._emit.builder.store(self._emit.multiply_add(a, b, self.value), self._slot)
+        self.value = self._emit.multiply_add(a, b, self.value)
 
 
 class Emitter:
@@ -119,9 +123,10 @@ class Emitter:
                 self.builder.store(self.word(table, index).value, slot)
         return [Int(self.builder, self.builder.load(slot)) for slot in slots]
 
-    def loop(self, stop: Int | int, step: int = 1) -> Iterator[Int]:
+    def loop(self, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
         """Emit the body once, to run for each of `range(0, stop, step)`."""
-        with cgutils.for_range_slice(self.builder, I64(0), _value(stop), I64(step)) as (index, _):
+        bounds = I64(0), _value(stop), _value(step)
+        with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield Int(self.builder, index)
             latch = self.builder.block
         # The bodies are unrolled by hand. More of it costs seconds to compile, and gains nothing.

@@ -24,6 +24,8 @@ from podyard.kernels._ir import I32, I64, Emitter, Int
 from podyard.kernels._target import LINE, MACHINE
 
 _MAX_THREADS = 256
+_KEPT_FLOATS = 2**25
+"""Scratch memory is kept for the next call, unless there is more than this."""
 _PAUSES = 8192
 """How long a thread spins before it gives up its core: 0.1 to 0.4 ms."""
 
@@ -85,12 +87,15 @@ class Job:
             team = _Team()
         try:
             threads = team.call(self._threads) if self._threads > 1 else 1
-            scratch = team.scratch(threads * self._scratch)
+            if team.floats < threads * self._scratch:
+                team.allocate(threads * self._scratch)
             flag = (cancel or _NEVER)._address
             gave_up = _lead()(
-                team.desk, threads, *self._head, a, b, c, flag, scratch, self._scratch
+                team.desk, threads, *self._head, a, b, c, flag, team.scratch, self._scratch
             )
         finally:
+            if team.floats > _KEPT_FLOATS:
+                team.allocate(0)
             _idle_teams.append(team)
         if cancel:
             cancel.check()
@@ -118,13 +123,11 @@ class _Team:
         self._words.fill(0)
         self.desk = address(self._words)
         self._bells: list[threading.Lock] = []
-        self._floats = self._scratch = 0
+        self.allocate(0)
 
-    def scratch(self, floats: int) -> int:
-        if floats > self._floats:
-            buffer = aligned(floats)
-            self._buffer, self._scratch, self._floats = buffer, address(buffer), floats
-        return self._scratch
+    def allocate(self, floats: int) -> None:
+        self._buffer = aligned(floats)
+        self.scratch, self.floats = address(self._buffer), floats
 
     def call(self, threads: int) -> int:
         """Wake helpers. Returns how many threads there are, with the caller's."""
