@@ -1,6 +1,7 @@
 """A service's process: `podyard.bus.service` and `leader`, with sleeps in place of I/O."""
 
 from collections import deque
+from pathlib import Path
 
 from podyard.bus.replica import Replica
 from podyard.bus.store import Store
@@ -11,10 +12,13 @@ LEASE_S = 3
 
 class MemoryStore(Store):
     def __init__(self):
-        self.path, self._db = ":memory:", None
+        self.path, self._db = Path(":memory:"), None
 
     def discard(self):
-        self._disconnect()
+        super()._disconnect()
+
+    def _disconnect(self):
+        self.db.rollback()
 
 
 class Process:

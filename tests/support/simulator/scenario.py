@@ -4,11 +4,12 @@ from podyard.errors import PodyardError
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.money import TICKS_PER_CENT
+from podyard.units import to_datetime
 from simulator.world import World
 from simulator.yard import Yard
 
 _CREDIT_CENTS = {"rich": 100_000, "poor": 12}
-_GPUS = ["l4", "l4", "l4:0.5", "h100:4", "h100:8", ["h100:8", "l4"]]
+_GPUS = ["l4", "l4", "l4:0.5", "h100:4", "h100:8", ["h100:8", "l4"], "h100:16", "v5litepod-8"]
 _JOBS = 14
 _STORM_S = 50
 _CALM_S = 3600
@@ -30,6 +31,7 @@ class _Scenario:
         self._world, self._yard, self._chance = world, Yard(world), world.chance
         self._jobs = []
         self._busy = 0
+        self._last_refusal = None
 
     def play(self, faults):
         world = self._world
@@ -37,9 +39,11 @@ class _Scenario:
         world.start(self._yard.storm())
         for org in _CREDIT_CENTS:
             self._begin(self._tenant(org))
+        self._begin(self._drain())
         world.run(_STORM_S)
         world.stormy = False
-        assert world.run(_CALM_S, lambda: not self._busy), "work is left after the faults stopped"
+        done = world.run(_CALM_S, lambda: not self._busy)
+        assert done, f"work is left after the faults stopped: {self._last_refusal}"
         world.run(20)
         self._begin(self._take_stock())
         assert world.run(60, lambda: not self._busy), "the yard does not answer"
@@ -56,6 +60,7 @@ class _Scenario:
     def _until_granted(self, endpoint, org=None, **fields):
         """A stale leader may refuse what the true one would not."""
         while isinstance(reply := (yield from self._yard.ask(endpoint, org, **fields)), Exception):
+            self._last_refusal = reply
             yield 1
         return reply
 
@@ -63,18 +68,62 @@ class _Scenario:
         yield from self._until_granted(api.ADD_ORG, org, user="admin", role="admin", public_key=org)
         yield from self._until_granted(api.ADD_CREDIT, org, cents=_CREDIT_CENTS[org], key="first")
         for number in range(_JOBS // 2):
-            self._begin(self._job(org, f"job-{number}"))
+            self._begin(self._job(org, f"job-{number}", _STORM_S * 0.8))
+        if org == "rich":
+            self._begin(self._booking(org))
+            self._begin(self._group(org))
 
-    def _job(self, org, key):
+    def _pause(self, most_s=_STORM_S / 2):
+        return self._chance.uniform(0, most_s)
+
+    def _drain(self):
+        yield self._pause()
+        hosts, force = (
+            [self._chance.choice(["small/0/0", "large/0/1"])],
+            self._chance.random() < 0.7,
+        )
+        yield from self._until_granted(api.DRAIN, patterns=hosts, force=force)
+        yield self._pause()
+        yield from self._until_granted(api.RESUME, patterns=hosts)
+
+    def _booking(self, org):
+        yield self._pause()
+        start = to_datetime(round(self._world.now + 10 + self._pause())).isoformat()
+        gpu = self._chance.choice(["l4", "h100:8"])
+        booking = yield from self._yard.ask(api.BOOK, org, gpu=gpu, start=start, for_s=60, key="b")
+        if isinstance(booking, PodyardError):
+            return
+        self._begin(self._job(org, "booked", 10, gpu=gpu, booking=booking.id))
+        if self._chance.random() < 0.4:
+            yield self._pause()
+            yield from self._until_granted(api.STOP_BOOKING, org, id=booking.id)
+        yield 120
+
+    def _group(self, org):
+        def call(method, path, **body):
+            request = {"method": method, "path": path, "body": body, "key": method + path}
+            return self._until_granted(api.COMPUTE, org, **request)
+
+        groups = "zones/lab-a/instanceGroupManagers"
+        machine = {"machineType": "g6.xlarge"}
+        yield from call("POST", "global/instanceTemplates", name="t", properties=machine)
+        template = "global/instanceTemplates/t"
+        yield from call("POST", groups, name="g", instanceTemplate=template, targetSize=1)
+        self._begin(self._job(org, "grouped", 10, gpu="l4", group="g"))
+        yield 15 + self._pause()
+        yield from call("DELETE", f"{groups}/g")
+        yield 30
+
+    def _job(self, org, key, within_s, **fields):
         chance = self._chance
-        yield chance.uniform(0, _STORM_S * 0.8)
+        yield self._pause(within_s)
         run_s = chance.choice([0, 1, 5, 20])
         request = {
             "gpu": chance.choice(_GPUS) if org == "rich" else "l4",
             "limit_s": chance.choice([None, 4, 30]),
             "task": {"kind": "sleep", "seconds": run_s},
         }
-        job = yield from self._yard.ask(api.SUBMIT, org, key=key, **request)
+        job = yield from self._yard.ask(api.SUBMIT, org, key=key, **request | fields)
         if isinstance(job, PodyardError):
             return
         if chance.random() < 0.3:  # About when it ends, so that the two race.

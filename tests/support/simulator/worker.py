@@ -1,5 +1,7 @@
 """A worker that keeps to the real one's protocol, and only sleeps."""
 
+from msgspec.structs import replace
+
 from podyard.messages import events as ev
 from podyard.messages.facts import Outcome, Report
 from virtual_yard import SleepingWorker
@@ -33,7 +35,9 @@ class Worker(SleepingWorker):
             if leads and (halt := _halt(job, attempt)):
                 yield ev.AttemptEnded(*ref, self.name, Report(halt, now))
             elif attempt.nonce and self.name not in attempt.evidence:
-                yield ev.InstancesReset(*ref, self.name, self.evidence(job, attempt))
+                mine = tuple(each for each in grant.instances if each.worker == self.name)
+                my_part = replace(attempt, grant=replace(grant, instances=mine))
+                yield ev.InstancesReset(*ref, self.name, self.evidence(job, my_part))
             elif leads and attempt.admitted and attempt.held:
                 self._began[ref] = self._world.now, job, attempt
                 yield ev.AttemptStarted(*ref)

@@ -4,8 +4,6 @@ import random
 import sqlite3
 from functools import partial
 
-import msgspec
-
 from podyard.bus.replica import Position, Replica
 from podyard.certificates.signing import Signer
 from podyard.errors import Code, PodyardError
@@ -27,7 +25,9 @@ FLEET = parse_fleet(
     """
     prices.l4 = { hourly = "4.55" }
     prices.h100 = { hourly = "9.95", billed_by = "minute" }
+    prices.v5litepod = { hourly = "1.80" }
     blocks = [
+        { name = "pod", zone = "lab-a", machine = "v5litepod", topology = "4x4" },
         { name = "small", zone = "lab-a", machine = "g6.xlarge", hosts = 2, shares = true },
         { name = "large", zone = "lab-a", machine = "p5.48xlarge", hosts = 3 },
     ]
@@ -102,8 +102,9 @@ class Yard:
             for seq, entry in enumerate(self.world.entries, 1):
                 rebuilt.follow(seq, entry)
             rebuilt.take_over()
-            states = [msgspec.to_builtins(each.state) for each in (core, leader.core)]
-            assert states[0] == states[1], f"{leader.writer} differs from its own rebuild"
+            for part in core.state.__struct_fields__:
+                live, again = (getattr(each.state, part) for each in (leader.core, core))
+                assert live == again, f"{leader.writer}'s {part} is {live}, but rebuilt {again}"
 
     def _publish(self, endpoint, caller, request, reply):
         def deliver():
