@@ -18,7 +18,7 @@ from podyard.messages.replies import HostList
 from podyard.messages.requests import AddCredit, Hosts, Nothing
 from podyard.messages.scheduling import Drain
 from podyard.money import parse_cents
-from podyard_cli import output
+from podyard_cli import backups, machines, output
 from podyard_cli.money import show_balance
 from podyard_cli.options import Json
 from podyard_launcher import processes
@@ -28,13 +28,8 @@ from podyard_launcher.log_reader import LogReader
 app = App(name="admin")
 org_app = app.command(App(name="org", help="Add and list orgs."))
 user_app = app.command(App(name="user", help="Add and remove an org's users."))
-for _name, _target, _summary in (
-    ("worker", "machines:worker_app", "Add, list and remove workers on other machines."),
-    ("cluster", "machines:cluster_app", "Spread the yard over several nodes."),
-    ("backup", "backups:backup", "Write the whole yard to one file."),
-    ("restore", "backups:restore", "Put a backup into an empty home."),
-):
-    app.command(f"podyard_cli.{_target}", name=_name, help=_summary)
+for _command in (machines.worker_app, machines.cluster_app, backups.backup, backups.restore):
+    app.command(_command)
 
 _Service = Literal[
     "bus", "capacity", "scheduler", "billing", "attestation", "worker", "gateway", "supervisor"

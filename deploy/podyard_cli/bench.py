@@ -6,22 +6,14 @@ from pathlib import Path
 from cyclopts import App
 
 from podyard.errors import Code, PodyardError
-from podyard_cli import output
+from podyard_cli import bench_calls, bench_scheduler, output
 from podyard_cli.options import Count, Json
 from podyard_loadtest import shape_lists
 from podyard_loadtest.shape_lists import ConvCase, MatmulCase, read_cases
 
 app = App(name="bench")
-app.command(
-    "podyard_cli.bench_calls:calls",
-    name="calls",
-    help="Time the Python API's calls beside a bare NATS request.",
-)
-app.command(
-    "podyard_cli.bench_scheduler:scheduler",
-    name="scheduler",
-    help="Time a scheduling decision as the fleet and the queue grow.",
-)
+app.command(bench_calls.calls)
+app.command(bench_scheduler.scheduler)
 
 
 @app.command

@@ -17,8 +17,8 @@ from podyard_launcher.admin import operate
 from podyard_launcher.cluster_file import load_cluster
 from podyard_launcher.membership import NodeMember, member_of
 
-cluster_app = App(name="cluster")
-worker_app = App(name="worker")
+cluster_app = App(name="cluster", help="Spread the yard over several nodes.")
+worker_app = App(name="worker", help="Add, list and remove workers on other machines.")
 
 
 def join(file: Path, /, *, json: Json = False) -> None:

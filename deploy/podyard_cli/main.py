@@ -52,6 +52,7 @@ _COMMANDS = {
         ("key", "certificates:key", "Print the key that certificates are checked against."),
     ],
     "This machine": [
+        ("doctor", "doctor:doctor", "Check this machine, and say how to mend what is missing."),
         ("completion", "completion:completion", "Print a shell's completion script."),
     ],
     "Measuring": [
@@ -63,7 +64,8 @@ _COMMANDS = {
 }
 
 
-def build_app() -> App:
+def build_app(called: str | None = None) -> App:
+    """A summary spares the list of commands an import, but would hide the called one's own help."""
     app = App(
         name="podyard",
         help="An accelerator cloud that you run yourself, on simulated GPUs and TPUs.",
@@ -73,9 +75,8 @@ def build_app() -> App:
     for order, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=order)
         for place, (name, target, summary) in enumerate(commands):
-            app.command(
-                f"podyard_cli.{target}", name=name, help=summary, group=group, sort_key=place
-            )
+            about = None if name == called and not target.endswith(":app") else summary
+            app.command(f"podyard_cli.{target}", name=name, help=about, group=group, sort_key=place)
     return app
 
 
@@ -101,7 +102,7 @@ def main() -> NoReturn:
 
 def _run(arguments: list[str], program: run_arguments.Program) -> int:
     try:
-        command, bound, unparsed = build_app().parse_args(
+        command, bound, unparsed = build_app(*arguments[:1]).parse_args(
             arguments, print_error=False, exit_on_error=False
         )
     except CycloptsError as error:

@@ -31,7 +31,8 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 Say = Callable[[str], None]
 
 
-def locate(say: Say) -> Path:
+def find() -> Path | None:
+    """The one that the setting names; without that, the one on PATH or in the user's cache."""
     if chosen := os.environ.get(SETTING):
         if not is_usable(chosen):
             raise PodyardError(
@@ -39,10 +40,16 @@ def locate(say: Say) -> Path:
                 f"{SETTING} names {chosen}, which is no nats-server 2.10 or newer.",
             )
         return Path(shutil.which(chosen) or chosen).absolute()
-    on_path, cached = shutil.which("nats-server"), cache_folder() / "bin" / "nats-server"
-    for candidate in (on_path, cached):
+    for candidate in (shutil.which("nats-server"), _cached()):
         if candidate and is_usable(candidate):
             return Path(candidate).absolute()
+    return None
+
+
+def locate(say: Say) -> Path:
+    if found := find():
+        return found
+    on_path, cached = shutil.which("nats-server"), _cached()
     lack = f"{on_path} is older than 2.10" if on_path else "There is no nats-server on PATH"
     _fetch(cached, lambda source: say(f"{lack}. Getting {source} into {cached.parent}."))
     return cached
@@ -55,6 +62,10 @@ def is_usable(program: str | Path) -> bool:
         return False
     version = re.match(rb"nats-server: v?(\d+)\.(\d+)", said)
     return version is not None and (int(version[1]), int(version[2])) >= OLDEST
+
+
+def _cached() -> Path:
+    return cache_folder() / "bin" / "nats-server"
 
 
 def _fetch(target: Path, announce: Say) -> None:

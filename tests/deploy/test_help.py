@@ -1,0 +1,42 @@
+import pytest
+from rich.console import Console
+
+from podyard_cli.main import build_app
+
+
+def names(app):
+    return [name for name in app if not name.startswith("-")]
+
+
+def commands(app, words):
+    if app.default_command:
+        yield words
+    for name in names(app):
+        yield from commands(app[name], (*words, name))
+
+
+@pytest.mark.parametrize("name", names(build_app()))
+def test_every_command_shows_an_example_of_itself(name):
+    app, console = build_app(name), Console(width=500)
+    for words in commands(app[name], (name,)):
+        with console.capture() as shown:
+            app.help_print(words, console=console)
+        assert f"podyard {' '.join(words)}" in shown.get().partition("Example")[2]
+
+
+def test_the_doctor_passes_a_running_yard(yard):
+    found = {each["check"]: each["status"] for each in yard.json("doctor")["checks"]}
+    assert found["sandbox"] == found["nats-server"] == found["yard"] == "ok"
+
+
+def test_the_doctor_names_each_fault_and_its_remedy(own_yard, yard):
+    (own_yard.folder / "file").touch()
+    broken = {
+        "PODYARD_NATS_SERVER": "/bin/true",
+        "PODYARD_BWRAP": "/bin/true",
+        "PODYARD_HOME": str(own_yard.folder / "file" / "home"),
+        "PODYARD_PORT": yard.home.address().url.rpartition(":")[2],
+    }
+    checks = own_yard.json("doctor", env=broken, status=1)["checks"]
+    faults = {each["check"] for each in checks if each["status"] == "problem" and each["remedy"]}
+    assert faults == {"nats-server", "sandbox", "home", "ports"}
