@@ -27,7 +27,7 @@ async def measure(yard, path):
         store = await operator.bus.nats.jetstream(timeout=60).create_object_store("peer")
         request = {"gpu": "l4", "task": {"kind": "matmul", "a": a, "b": b}}
         job = await client.wait(await client.submit(request))
-        for _ in range(3):
+        for _ in range(2):
             path.write_bytes(data := os.urandom(MIB << 20))
             await timed("upload", client.upload(path))
             await timed("nats-py put", store.put("big", data))

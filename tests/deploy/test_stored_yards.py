@@ -1,0 +1,41 @@
+"""Every yard that an earlier version stored opens whole, and goes on working."""
+
+import json
+import shutil
+
+import pytest
+
+from real_yard import matmul
+from stored_yard import STORED, facts
+
+VERSIONS = sorted(path.parent for path in STORED.glob("*/expected.json"))
+
+
+def only_what_was_known(now, then):
+    """A later version may add fields. It may not drop or change one, or add or drop an item."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: only_what_was_known(now[name], then[name]) for name in then if name in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(only_what_was_known, now, then))
+    return now
+
+
+def test_there_is_a_stored_yard():
+    assert VERSIONS
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+async def test_a_stored_yard_opens_whole(stored, own_yard, tmp_path):
+    expected = json.loads((stored / "expected.json").read_text())
+    own_yard.cli(
+        "admin", "restore", shutil.make_archive(tmp_path / "yard", "zip", stored / "backup")
+    )
+    told = await facts(own_yard.up(), tmp_path / "pulled", expected["months"])
+    assert only_what_was_known(told, expected) == expected
+    for org, known in expected["orgs"].items():
+        assert told["orgs"][org]["users"] == known["users"]
+        assert told["orgs"][org]["files"] == known["files"]
+
+    async with own_yard.client() as client:
+        assert (await client.wait(await client.submit(matmul()))).certified
+    own_yard.assert_audit_is_clean()
