@@ -157,6 +157,7 @@ def _described(verified: Verified) -> dict[str, output.Cell]:
     return {
         "job": f"{said['job']} of {said['org']}, attempt {said['attempt']}",
         "outcome": f"{said['task']['kind']} {said['outcome']}. {said['reason'] or ''}".strip(" ."),
+        **(_program(said) if "image" in said else {}),
         "ran on": f"{gpu} on {said['instanceType']} in {said['zone']}",
         "reset": f"{'; '.join(reset['methods'])} ({format_size(reset['zeroedBytes'])})",
         "charge": f"{price['currency']} {said['charge']} for {billed}"
@@ -167,6 +168,20 @@ def _described(verified: Verified) -> dict[str, output.Cell]:
             f"attempt {each.predicate['attempt']} ({each.predicate['outcome']})"
             for each in verified.earlier
         ),
+    }
+
+
+def _program(said: dict[str, Any]) -> dict[str, output.Cell]:
+    image, sandbox = said["image"], said["sandbox"]
+    if sandbox and sandbox["enabled"]:
+        sandbox = f"{sandbox['tool']}, {'with the' if sandbox['network'] else 'with no'} network"
+    elif sandbox:
+        sandbox = output.text("NO SANDBOX: the operator had turned it off", "bold yellow")
+    return {
+        "command": shlex.join(said["task"]["argv"]),
+        "image": f"{image['name']} (sha256:{image['digest']['sha256']})",
+        "packages": " ".join(said["packages"]),
+        "sandbox": sandbox,
     }
 
 

@@ -149,7 +149,8 @@ async def _see_through(
 
     to_the_end = asyncio.gather(yard.wait(job, on_change), relay())
     stopping = asyncio.ensure_future(stop_when_told())
-    await asyncio.wait([to_the_end, stopping], return_when=asyncio.FIRST_COMPLETED)
+    either: list[asyncio.Future[Any]] = [to_the_end, stopping]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     if stopping.done():
         to_the_end.add_done_callback(asyncio.Future.exception)
         raise stopping.exception() or KeyboardInterrupt

@@ -134,7 +134,7 @@ def _left_by(job: JobRecord) -> list[Left]:
             attempt.number,
             attempt.closed.outcome,
             subjects(attempt.report),
-            attempt.report and attempt.report.turns,
+            attempt.report.turns if attempt.report else None,
         )
         for attempt in job.attempts
         if attempt.closed and attempt.closed.ran

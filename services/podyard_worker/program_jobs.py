@@ -137,7 +137,7 @@ class ProgramJob(Workload):
         raise PodyardError(Code.REFUSED, f"Nothing in {self.job.job} listens on port {port}.")
 
     def say(self, line: str) -> None:
-        ended = self.log.data[-1:] in (b"", b"\n")
+        ended = not self.log.data or self.log.data.endswith(b"\n")
         self.log.write(STDERR, b"\n" * (not ended) + f"podyard: {line}\n".encode())
 
     def explain(self, reason: str) -> None:

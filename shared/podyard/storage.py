@@ -7,12 +7,13 @@ that travels in its event takes no room in the store, and counts against no quot
 import re
 import sqlite3
 from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
-from podyard.errors import Code, PodyardError, suggestion
+from podyard.errors import Code, PodyardError, either, suggestion
 from podyard.hardware.fleet import Limits
 from podyard.lifecycle import JobRecord
 from podyard.messages import events as ev
@@ -152,7 +153,8 @@ class Storage:
             return _decode(found[0], type=ev.ImagePushed).file
         names = [image.name for image in self.images(org)]
         tags = [each for each in names if each.partition(":")[0] == name.partition(":")[0].lower()]
-        hint = suggestion(name, tags) or suggestion(given, names)
+        nearest = get_close_matches(name, tags, cutoff=0)
+        hint = f" Did you mean {either(map(repr, nearest))}?" if tags else suggestion(given, names)
         raise PodyardError(
             Code.NOT_FOUND,
             f"{org} has no image {given!r}.{hint} `podyard images` lists them, and "

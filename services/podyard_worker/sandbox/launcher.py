@@ -40,7 +40,8 @@ class Launcher:
         """Its environment is all but empty, because a job can read its first process's."""
         how |= {"env": {"PATH": "/usr/bin:/bin"}, "cwd": "/", "start_new_session": True}
         with anyio.CancelScope(shield=True):
-            return await asyncio.wrap_future(self._thread.submit(subprocess.Popen, command, **how))
+            started = self._thread.submit(lambda: subprocess.Popen(command, **how))
+            return await asyncio.wrap_future(started)
         raise AssertionError("a shielded scope is never cancelled")
 
 

@@ -1,0 +1,209 @@
+"""A yard with small limits and a package index of its own, and yards with other sandbox rules."""
+
+import asyncio
+import json
+import random
+import shutil
+import socket
+import tarfile
+import zipfile
+
+import psutil
+import pytest
+
+from podyard import PodyardError, bubblewrap
+from podyard.bus.files import Files
+from podyard.certificates import verify_certificate
+from podyard.units import MIB
+from podyard_launcher.admin import operate
+from programs import command, folder_of, python, run, shell, started
+from real_yard import SMALL_FLEET, RealYard, sleep, until
+
+TIGHT = """
+[limits]
+job_memory_mib = 128
+job_disk_mib = 16
+job_processes = 24
+log_mib = 1
+storage_mib = 4
+"""
+
+
+def make_index(folder):
+    """`greeting` as a wheel, and `trap` as source whose build would leave a mark."""
+    for name in ("greeting", "trap"):
+        (folder / name).mkdir(parents=True)
+    with zipfile.ZipFile(folder / "greeting/greeting-1.2-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeting.py", "WORD = 'hello'")
+        about = "greeting-1.2.dist-info/"
+        wheel.writestr(about + "METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.2\n")
+        wheel.writestr(about + "WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(about + "RECORD", "")
+    source = folder_of(folder / "source", {"setup.py": f"open({str(folder / 'mark')!r}, 'w')"})
+    with tarfile.open(folder / "trap/trap-1.0.tar.gz", "w:gz") as archive:
+        archive.add(source, "trap-1.0")
+    for name in ("greeting", "trap"):
+        [file] = (folder / name).iterdir()
+        (folder / name / "index.html").write_text(f'<a href="{file.name}">{file.name}</a>')
+    return folder.as_uri()
+
+
+@pytest.fixture(scope="module")
+def tight(tmp_path_factory):
+    yard = RealYard(tmp_path_factory.mktemp("tight"))
+    index = f'[sandbox]\nindex = "{make_index(yard.folder / "index")}"\n'
+    try:
+        yard.up(fleet=SMALL_FLEET + TIGHT + index).cli("admin", "credit", "demo", "100")
+        yield yard
+        yard.assert_audit_is_clean()
+    finally:
+        yard.close()
+
+
+def start(own_yard, rules):
+    own_yard.up(fleet=SMALL_FLEET + rules).cli("admin", "credit", "demo", "100")
+    return own_yard.client()
+
+
+async def predicate(yard, client, job):
+    certificate = json.dumps(await client.certificate(job.id))
+    return verify_certificate(certificate, yard.home.pinned_key.read_text()).predicate
+
+
+@pytest.mark.parametrize(
+    ("request_", "reason"),
+    [
+        (command("yes"), "printed more than the 1 MiB"),
+        (shell("while :; do sleep 100 & done"), "limit of 24 processes"),
+        (shell("f() { f | f & sleep 100; }; f; sleep 100"), "limit of 24 processes"),
+        (shell("cat /dev/zero > big"), "filled its disk of 16 MiB"),
+        (shell("cat /dev/zero > /dev/shm/big; true"), "filled its disk"),
+        (shell("exec 3> /tmp/big; rm /tmp/big; cat /dev/zero >&3; sleep 100"), "filled its disk"),
+        (shell("truncate -s 1T $PODYARD_OUTPUT/holes"), "'holes' has 1 TiB"),
+        (shell("cd $PODYARD_OUTPUT; seq 2001 | xargs touch"), "more outputs than the 2,000"),
+        (python("import time; x = b'x' * 200 * 2**20; time.sleep(100)"), "128 MiB of memory"),
+        (
+            python("import os, time; os.fork(); os.fork(); x = b'x' * 40 * 2**20; time.sleep(100)"),
+            "128 MiB of memory",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_job_that_passes_a_cap_fails_alone_and_says_so(tight, request_, reason):
+    patient = "import socket; s = socket.create_server(('', 1234)); print('ready'); s.accept()"
+    async with tight.client() as client:
+        neighbour = await started(client, python(patient))
+        job = await client.wait(await client.submit(request_))
+        await (await client.open_stream(neighbour.id, 1234)).aclose()
+        assert (await client.wait(neighbour)).state == "succeeded"
+        await client.free_storage([job.id])
+    assert (job.state, job.exit_code, job.certified) == ("failed", None, True)
+    assert reason in job.reason
+
+
+async def test_packages_are_installed_once_and_named_in_the_certificate(tight, tmp_path):
+    image = folder_of(tmp_path, {"requirements.txt": "# ours\r\ngreeting >= 1  # why\r\n"})
+    request = python("import greeting; print(greeting.WORD)", image="greets:v1")
+    async with tight.client() as client:
+        await client.push(image, "greets:v1")
+        first, second = await asyncio.gather(run(client, request), run(client, request))
+        shutil.rmtree(tight.folder / "index/greeting")
+        assert first.text == second.text == (await run(client, request)).text == "hello\n"
+        [(name, digest)] = (await predicate(tight, client, first.job))["packages"].items()
+    assert (name, len(digest["sha256"])) == ("greeting==1.2", 64)
+
+
+async def test_a_package_without_a_wheel_is_never_built_and_costs_nothing(tight, tmp_path):
+    async with tight.client() as client:
+        await client.push(folder_of(tmp_path, {"requirements.txt": "trap"}), "trap:v1")
+        job = (await run(client, command("true", image="trap:v1"))).job
+    assert (job.state, job.charge_ticks, job.certified) == ("failed", 0, False)
+    assert "trap" in job.reason
+    assert not (tight.folder / "index/mark").exists()
+
+
+async def test_an_org_over_its_quota_is_refused_until_it_frees_some(tight, tmp_path):
+    big = folder_of(tmp_path, {"data": random.Random(1).randbytes(3 * MIB)})
+    async with tight.client(tight.new_org()) as client:
+        await client.push(big, "big:v1")
+        await client.push(big, "big:v2")
+        with pytest.raises(PodyardError, match="against a quota of 4 MiB, and this needs 3 MiB"):
+            await client.upload(big / "data")
+        job = (await run(client, shell("head -c 2M /dev/urandom > $PODYARD_OUTPUT/x"))).job
+        with pytest.raises(PodyardError) as refusal:
+            await client.submit(command("true"))
+        assert refusal.value.code == "quota_exceeded"
+        async with tight.client() as another_org:
+            assert (await run(another_org, command("true"))).job.state == "succeeded"
+
+        assert (await client.free_storage([job.id])).outputs == 0
+        assert (await run(client, command("true"))).job.state == "succeeded"
+        with pytest.raises(PodyardError, match="had outputs, but they are gone"):
+            await client.submit(command("true", inputs={"x": {"job": job.id}}))
+        await client.remove_image("big:v1")
+        assert (await client.storage()).used > 3 * MIB
+        await client.remove_image("big:v2")
+        assert (await client.storage()).used == 0
+
+
+@pytest.mark.heavy
+async def test_outputs_expire_and_leave_the_store_but_certificates_and_images_stay(own_yard):
+    async with start(own_yard, "[limits]\nkeep_days = 0.00003\n") as client:
+        image = await client.push(folder_of(own_yard.folder / "i", {"a": "1"}), "kept:v1")
+        job = await client.wait(await client.submit(shell("seq 9999 > $PODYARD_OUTPUT/x")))
+        async with operate(own_yard.home) as operator:
+            while len(kept := [each async for each in Files(operator.bus).catalogue()]) > 1:
+                await asyncio.sleep(1)
+        assert [each.file.digest for each in kept] == [image.digest]
+        assert (await run(client, command("cat", "a", image="kept:v1"))).job.state == "succeeded"
+    assert own_yard.refusal("logs", job.id, status=1)[0] == "expired"
+    assert own_yard.json("verify", job.id)["ok"]
+    own_yard.cli("pull", job.id, "late", status=1)
+
+
+async def test_without_a_sandbox_commands_are_refused_with_the_remedy(own_yard):
+    own_yard.env[bubblewrap.SETTING] = str(own_yard.folder / "nothing")
+    async with start(own_yard, "") as client:
+        assert (await run(client, sleep())).job.state == "succeeded"
+        with pytest.raises(PodyardError, match=r"no bubblewrap.*`enabled = false`") as refusal:
+            await client.submit(command("true"))
+    assert refusal.value.code == "no_sandbox"
+
+
+@pytest.mark.heavy
+async def test_with_the_sandbox_off_commands_run_and_certificates_say_so(own_yard):
+    own_yard.env[bubblewrap.SETTING] = str(own_yard.folder / "nothing")
+    script = "trap 'cp a $PODYARD_OUTPUT; exit' TERM; nvidia-smi -L; echo ready; sleep 100 & wait"
+    async with start(own_yard, "[sandbox]\nenabled = false\n") as client:
+        await client.push(folder_of(own_yard.folder / "i", {"a": "1"}), "open:v1")
+        job = await started(client, shell(script, image="open:v1"))
+        await client.wait(await client.stop(job.id))
+        await client.pull(job.id, own_yard.folder / "got")
+        assert (await predicate(own_yard, client, job))["sandbox"]["enabled"] is False
+    assert (own_yard.folder / "got/outputs/a").read_text() == "1"
+    assert "NO SANDBOX" in own_yard.cli("verify", "got").stdout
+
+
+@pytest.mark.heavy
+async def test_a_fleet_may_give_jobs_the_network(own_yard):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        source = f"import socket; socket.create_connection({listener.getsockname()})"
+        async with start(own_yard, "[sandbox]\nnetwork = true\n") as client:
+            ran = await run(client, python(source))
+            assert (await predicate(own_yard, client, ran.job))["sandbox"]["network"] is True
+    assert ran.text == ""
+
+
+@pytest.mark.heavy
+async def test_a_job_dies_with_its_worker_and_runs_again_for_free(own_yard):
+    async with start(own_yard, "") as client:
+        job = await started(client, shell("echo ready; sleep 100"))
+        worker = psutil.Process(own_yard.pids()["local-1"])
+        sandbox = worker.children(recursive=True)
+        worker.kill()
+        until(lambda: not psutil.wait_procs(sandbox, 0)[1])
+        while (job := await client.get(job.id)).attempts < 2:
+            await asyncio.sleep(0.1)
+        await client.wait(await client.stop(job.id))
+    assert len(sandbox) >= 3
+    own_yard.assert_audit_is_clean()
