@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from cyclopts import Parameter
