@@ -26,7 +26,7 @@ def loadtest(
     jobs
         How many.
     task
-        `matmul` is 16x16 from seeds; `sleep` is for no time.
+        `matmul` is 16x16 from seeds; `sleep` is for no time; `command` is `true`, in a sandbox.
     orgs
         How many orgs send them.
     in_flight

@@ -14,11 +14,11 @@ import podyard
 from podyard.client import Client
 from podyard.messages.facts import State
 from podyard.messages.requests import AddCredit, JobRequest
-from podyard.messages.tasks import Array, Matmul, Sleep
+from podyard.messages.tasks import Array, Command, Matmul, Sleep
 from podyard_launcher import admin, yard
 from podyard_launcher.nats_server import Say
 
-TaskName = Literal["matmul", "sleep"]
+TaskName = Literal["matmul", "sleep", "command"]
 
 _LIMIT_S = 60
 _FLEET = """
@@ -101,6 +101,8 @@ async def run_load(load: Load, say: Say, on_job: Callable[[], None]) -> Results:
 
 
 def _request(task: TaskName, number: int) -> JobRequest:
+    if task == "command":
+        return JobRequest(Command(argv=("true",)), "l4", limit_s=_LIMIT_S)
     a, b = (Array(shape=(16, 16), seed=2 * number + side) for side in (0, 1))
     return JobRequest(Matmul(a, b) if task == "matmul" else Sleep(0), "l4", limit_s=_LIMIT_S)
 
