@@ -2,12 +2,18 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from podyard.errors import Code, PodyardError
 from podyard.lifecycle import JobRecord
 from podyard.messages.facts import LIVE, File, Materials
 from podyard.messages.tasks import Input, Program
 from podyard.roster import Roster
 from podyard.storage import Storage, last_outputs
+from podyard.units import MIB
+
+_MAX_LISTING_BYTES = 2 * MIB
+"""The list of a job's input files is copied into one entry of the journal."""
 
 FindJob = Callable[[str], JobRecord | None]
 """The org's job if it is not yet settled, and None if it is. It refuses one that never was."""
@@ -24,6 +30,10 @@ def read_materials(
             inputs[name] = _files(source, org, storage, find_job)
         except PodyardError as error:
             raise error.at(f"The input {name!r}") from None
+    if len(msgspec.json.encode(inputs)) > _MAX_LISTING_BYTES:
+        raise PodyardError(
+            Code.TOO_LARGE, "Its inputs have too many files together. Put some in an archive."
+        )
     return Materials(storage.image(org, task.image), inputs)
 
 

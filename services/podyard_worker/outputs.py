@@ -33,6 +33,8 @@ class Outputs:
     room_bytes: int
     """For all of them. A sparse file, or one with many names, takes more here than on its disk."""
     note: Callable[[str], None]
+    workers: int
+    """Those of a gang divide the room in the report."""
     stored: dict[str, File] = field(default_factory=dict)
     flaw: str | None = None
     """Why not all of them could be kept, which fails the job."""
@@ -65,7 +67,8 @@ class Outputs:
 
     def _has_room(self, name: str, size: int) -> bool:
         self._names_bytes += len(msgspec.json.encode(name))
-        if len(self.stored) >= MAX_FILES or self._names_bytes > _MAX_NAMES_BYTES:
+        too_many = len(self.stored) >= MAX_FILES // self.workers
+        if too_many or self._names_bytes > _MAX_NAMES_BYTES // self.workers:
             flaw = (
                 f"It left more outputs than the {len(self.stored):,} kept. Put them in an archive."
             )
@@ -80,7 +83,8 @@ class Outputs:
 
     async def _store(self, path: Path, size: int) -> File:
         path.chmod(0o600)
-        if inline := size < INLINE_BYTES and self._inline_bytes + size <= _MAX_INLINE_BYTES:
+        room_bytes = _MAX_INLINE_BYTES // self.workers
+        if inline := size < INLINE_BYTES and self._inline_bytes + size <= room_bytes:
             self._inline_bytes += size
         with path.open("rb") as file:
             pages = iter(partial(file.read, PAGE_BYTES), b"")

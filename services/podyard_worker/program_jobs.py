@@ -111,7 +111,8 @@ class ProgramJob(Workload):
     async def outputs(self) -> dict[str, File]:
         limits = self._fleet.limits
         room = limits.file_mib * MIB, limits.job_disk_mib * MIB * len(self._ranks)
-        outputs = Outputs(self.job.org, self.means.files, *room, self.say)
+        workers = len({host.worker for host in self._hosts})
+        outputs = Outputs(self.job.org, self.means.files, *room, self.say, workers)
         for rank in self._ranks:
             made, prefix = rank.made, f"rank-{rank.number}/" if rank.number else ""
             await outputs.collect(made.sandbox.root / "output", made.job / "output", prefix)

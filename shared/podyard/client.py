@@ -214,9 +214,14 @@ class Client(ProgramClient):
                 Code.NOT_FOUND, f"{job_id} is still {job.state}. `podyard wait {job_id}` first."
             )
         await self.wait(job)
-        return await transfers.pull(
-            self._bus, job_id, await self.files(job_id), Path(folder), progress
-        )
+        try:
+            attempts = await self.files(job_id)
+        except PodyardError as error:
+            if error.code != Code.EXPIRED or not job.certified:
+                raise
+            kept = await transfers.pull_certificate(self._bus, job_id, None, Path(folder))
+            raise PodyardError(error.code, f"{error} It is now in {kept}.") from None
+        return await transfers.pull(self._bus, job_id, attempts, Path(folder), progress)
 
     async def logs(self, job_id: str, *, follow: bool = False) -> AsyncIterator[bytes]:
         """The latest attempt's log so far; with `follow`, all that the job writes until it ends."""

@@ -92,10 +92,15 @@ async def pull(
         for file in each.files:
             written.append(_inside(folder, file.name))
             await download(bus, job_id, each.attempt, file, written[-1], progress)
-        certificate = await bus.ask(api.CERTIFICATE, GetCertificate(job_id, each.attempt))
-        written.append(folder / CERTIFICATE_NAME)
-        disk.write_bytes(written[-1], msgspec.json.format(msgspec.json.encode(certificate)) + b"\n")
+        written.append(await pull_certificate(bus, job_id, each.attempt, folder))
     return written
+
+
+async def pull_certificate(bus: Bus, job_id: str, attempt: int | None, folder: Path) -> Path:
+    certificate = await bus.ask(api.CERTIFICATE, GetCertificate(job_id, attempt))
+    path = folder / CERTIFICATE_NAME
+    disk.write_bytes(path, msgspec.json.format(msgspec.json.encode(certificate)) + b"\n")
+    return path
 
 
 def _paged(

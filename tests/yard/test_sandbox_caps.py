@@ -159,8 +159,10 @@ async def test_outputs_expire_and_leave_the_store_but_certificates_and_images_st
     assert own_yard.refusal("logs", job.id, status=1)[0] == "expired"
     assert own_yard.json("verify", job.id)["ok"]
     own_yard.cli("pull", job.id, "late", status=1)
+    assert own_yard.json("verify", "late/certificate.json")["ok"]
 
 
+@pytest.mark.heavy
 async def test_without_a_sandbox_commands_are_refused_with_the_remedy(own_yard):
     own_yard.env[bubblewrap.SETTING] = str(own_yard.folder / "nothing")
     async with start(own_yard, "") as client:
