@@ -66,6 +66,13 @@ class Reporter:
             self._said[job.id] = news
             self._say(f"{name}: {job.id} {news}")
 
+    def abandoned(self, spawned: int) -> None:
+        if spawned:
+            self._say(
+                f"Cancelling {spawned} spawned call{'s' * (spawned > 1)}, as the app has ended. "
+                "`get` waits for one."
+            )
+
     def summarise(self, jobs: Sequence[Job]) -> None:
         if not (ran := [job for job in jobs if job.certified]):
             return

@@ -173,6 +173,8 @@ class Session:
                 async with asyncio.TaskGroup() as self._tasks:
                     opened.set_result(None)
                     await self._ending.wait()
+                    spawned = sum(ticket.call.spawned for ticket in self._tickets.values())
+                    self.reporter.abandoned(spawned)
                     self._end()
                     hurry = asyncio.create_task(self._stop_when_hurried())
                 hurry.cancel()
