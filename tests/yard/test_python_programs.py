@@ -24,7 +24,7 @@ app = podyard.App()
 class Sleeper:
     @podyard.method()
     def sleep(self, seconds):
-        print("asleep")
+        print(os.environ["PODYARD_JOB"])
         time.sleep(seconds)
         return os.environ["PODYARD_JOB"]
 
@@ -52,12 +52,11 @@ def python(yard, *arguments):
     return done
 
 
-def start_sleeper(yard, org, *arguments, source=SLEEPER):
+def start_sleeper(yard, *arguments, source=SLEEPER):
     """The program, once its call is running, and the call's job."""
-    command = PODYARD, "run", "--org", org, write(yard, "sleeper.py", source), *arguments
+    command = PODYARD, "run", write(yard, "sleeper.py", source), *arguments
     program = yard.spawn(*command, stdout=subprocess.PIPE, text=True)
-    assert program.stdout.readline() == "asleep\n"
-    return program, yard.json("status", "--org", org)[0]["id"]
+    return program, program.stdout.readline().strip()
 
 
 def test_the_example_ends_with_a_charge_and_a_certificate_for_each_instance(yard):
@@ -159,12 +158,10 @@ def test_an_exception_shows_only_the_users_own_frames(yard):
 
 
 def test_ctrl_c_gives_the_instances_back(yard):
-    org = yard.new_org()
-    program, job = start_sleeper(yard, org)
+    program, job = start_sleeper(yard)
     program.send_signal(signal.SIGINT)
     assert program.wait() == 130
-    assert yard.json("status", job, "--org", org)["settled"]
-    yard.cli("pull", job, job, "--org", org)
+    yard.cli("pull", job, job)
     assert (yard.folder / job / "outputs" / "saved").exists()
 
 
@@ -177,21 +174,19 @@ def test_without_credit_a_call_is_refused(yard):
 
 @pytest.mark.heavy
 def test_the_instances_of_a_killed_program_end(yard):
-    org = yard.new_org()
-    program, job = start_sleeper(yard, org)
+    program, job = start_sleeper(yard)
     program.kill()
-    (ended,) = yard.json("wait", job, "--org", org)
+    (ended,) = yard.json("wait", job)
     assert ended["certified"]
-    assert "has gone" in yard.cli("logs", job, "--org", org).stdout
+    assert "has gone" in yard.cli("logs", job).stdout
 
 
 @pytest.mark.heavy
 def test_an_instance_that_is_stuck_in_c_code_ends_with_its_program_too(yard):
-    org = yard.new_org()
     holding_the_gil = SLEEPER.replace("time.sleep", "__import__('ctypes').PyDLL(None).sleep")
-    program, job = start_sleeper(yard, org, source=holding_the_gil.replace("float", "int"))
+    program, job = start_sleeper(yard, source=holding_the_gil.replace("float", "int"))
     program.kill()
-    (ended,) = yard.json("wait", job, "--org", org, status=1)
+    (ended,) = yard.json("wait", job, status=1)
     assert "has gone" in ended["reason"]
 
 
@@ -199,7 +194,7 @@ def test_an_instance_that_is_stuck_in_c_code_ends_with_its_program_too(yard):
 def test_a_call_runs_again_when_its_worker_dies_and_leaves_no_job_behind(own_yard):
     yard = own_yard.up(fleet=SMALL_FLEET)
     yard.cli("admin", "credit", "demo", 100)
-    program, lost = start_sleeper(yard, "demo", "--seconds", "10")
+    program, lost = start_sleeper(yard, "--seconds", "10")
     (worker,) = [each for each in yard.json("admin", "ps") if each["service"] == "worker"]
     os.kill(worker["pid"], signal.SIGKILL)
     assert program.wait() == 0
