@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import inspect
+import io
 import os
 import sys
 import traceback
@@ -62,6 +63,8 @@ def run_app(target: str, arguments: Sequence[str], *, org: str | None, json: boo
     if org:
         os.environ["PODYARD_ORG"] = org
         os.environ.pop("PODYARD_CREDS", None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     file, _, name = target.partition("::")
     with redirect_stdout(sys.stderr) if json else nullcontext():
         sys.argv = [file, *arguments]

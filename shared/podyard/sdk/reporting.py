@@ -90,5 +90,6 @@ class Reporter:
 def _write(fd: int, text: str) -> None:
     stream = sys.stdout if fd == 1 else sys.stderr
     with suppress(OSError, ValueError):  # A closed pipe is for the program to find.
-        stream.write(text)
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
