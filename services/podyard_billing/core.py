@@ -95,6 +95,8 @@ class Billing(Core[BillingState]):
             case ev.CreditHeld():
                 self.ledger.hold(bill_id, event.org, REVENUE, event.ticks)
                 owed.pop(bill_id, None)
+            case ev.LimitExtended():  # Like a booking, it is within what the scheduler sees free.
+                self.ledger.extend(bill_id, event.ticks)
             case ev.CreditRefused():
                 owed.pop(bill_id, None)
             case ev.JobCharged():
@@ -226,6 +228,7 @@ class Billing(Core[BillingState]):
 _ABOUT_A_BILL = {
     ev.JobPlaced,
     ev.AttemptStarted,
+    ev.LimitExtended,
     ev.AttemptClosed,
     ev.CreditHeld,
     ev.CreditRefused,

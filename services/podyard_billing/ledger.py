@@ -57,6 +57,11 @@ class Ledger(Struct):
         self[debit].debits_pending += ticks
         self[credit].credits_pending += ticks
 
+    def extend(self, hold_id: str, ticks: int) -> None:
+        held = self.holds[hold_id]
+        self.settle(hold_id, 0)
+        self.hold(hold_id, held.debit, held.credit, held.ticks + ticks)
+
     def settle(self, hold_id: str, ticks: int) -> None:
         """Post part or all of a hold, and give the rest back."""
         hold = self.holds.pop(hold_id)

@@ -1,6 +1,7 @@
 """Compute Engine's REST API. Capacity answers it; this is the HTTP around that."""
 
 import json
+import math
 import secrets
 from typing import Any, NoReturn
 
@@ -9,10 +10,10 @@ from litestar import Request, Response, Router, route
 from litestar.exceptions import HTTPException
 
 from podyard.bus.calls import INTERNAL
-from podyard.errors import Code, PodyardError
+from podyard.errors import Code, PodyardError, suggestion
 from podyard.messages import api
 from podyard.messages.decoding import convert
-from podyard.messages.requests import ComputeCall
+from podyard.messages.requests import ComputeCall, Nothing
 from podyard.units import MIB
 from podyard_gateway.authentication import Doorman, bearer_token
 from podyard_gateway.relay import Relay, http_status
@@ -65,9 +66,18 @@ async def _call(request: Request[Any, Any, Any], path: str, relay: Relay) -> Res
         "body": _parse(await request.body()),
         "key": secrets.token_hex(16),
     }
+    if relay.is_operator:
+        relay = await _as_the_projects_admin(relay, path.split("/")[2])
     answer = await relay.ask(api.COMPUTE, convert(call, ComputeCall))
     base = f"{request.url.scheme}://{request.url.netloc}{_PREFIX}/"
     return Response(_with_urls(answer, base), status_code=200)
+
+
+async def _as_the_projects_admin(operator: Relay, org: str) -> Relay:
+    known = [each.org for each in (await operator.ask(api.LIST_ORGS, Nothing())).orgs]
+    if org not in known:
+        raise PodyardError(Code.NOT_FOUND, f"There is no org {org!r}.{suggestion(org, known)}")
+    return operator.within(org)
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -83,10 +93,14 @@ def _parse(data: bytes) -> dict[str, Any]:
             found[name] = value
         return found
 
+    def finite(text: str) -> float:
+        return float(text) if math.isfinite(float(text)) else refuse(f"{text[:40]} is too large")
+
     try:
         body = json.loads(
             data.decode("utf-8-sig") if data.strip() else "{}",
             object_pairs_hook=distinct,
+            parse_float=finite,
             parse_constant=lambda word: refuse(f"{word} is not a JSON value"),
         )
     except json.JSONDecodeError as error:

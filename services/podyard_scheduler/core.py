@@ -35,6 +35,7 @@ from podyard_scheduler.placement.host import NEVER, PRESENT
 from podyard_scheduler.placement.partition import Layout
 from podyard_scheduler.policies import POLICIES
 from podyard_scheduler.programs import read_materials
+from podyard_scheduler.renewals import Renewals
 from podyard_scheduler.state import SchedulerState, group_name
 from podyard_scheduler.usage import counts_as_use
 from podyard_scheduler.views import job_view, pool_views
@@ -68,6 +69,7 @@ class Scheduler(Core[SchedulerState]):
         self._settled, self._storage = SettledJobs(history), Storage(history)
         self._bookings = Bookings(state, history, self._dispatch, self._new_id)
         self._groups = Groups(state)
+        self._renewals = Renewals(self._live, self._credit)
         self._by_key = {(job.org, job.submitted.request.key): job for job in self._live.values()}
         self._queued = Counter(job.org for job in self._live.values() if job.state == State.QUEUED)
         self._news: dict[str, JobRecord] = {}
@@ -106,6 +108,8 @@ class Scheduler(Core[SchedulerState]):
                     usage.hold(job.org, event.grant.ask, +1, at)
             case ev.AttemptClosed() if counts_as_use(job.submitted):
                 usage.hold(job.org, job.attempts[-1].grant.ask, -1, at)
+            case ev.LimitExtended():
+                self._credit[job.org].held_ticks += event.ticks
             case ev.JobCharged():
                 attempt = job.attempts[event.attempt - 1]
                 self._change_credit(job.org, -event.ticks, -attempt.grant.hold_ticks)
@@ -135,6 +139,7 @@ class Scheduler(Core[SchedulerState]):
                 self._bookings.follow(job)
             elif request.group or job.submitted.holds:
                 self._to_close |= {evicted.id: evicted for evicted in self._groups.follow(job)}
+                self._renewals.follow(job)
         if settled or kind in _SHOWS_IN_THE_FEED:
             self._news[job.id] = job
         if settled:
@@ -205,6 +210,7 @@ class Scheduler(Core[SchedulerState]):
             return
         if self._groups.has_work:
             yield from self._groups.decide(self.offers.layout)
+        yield from self._renewals.decide(now)
         if now >= self._bookings.due:
             self._pass_due = True
             yield from self._bookings.decide(now)
@@ -213,7 +219,8 @@ class Scheduler(Core[SchedulerState]):
             self._pass_due = False
 
     def next_deadline(self) -> Instant | None:
-        return self._bookings.due if PRESENT < self._bookings.due < NEVER else None
+        dues = self._bookings.due, self._renewals.due
+        return min((due for due in dues if due and PRESENT < due < NEVER), default=None)
 
     def announce(self) -> Iterable[tuple[str, object]]:
         news, self._news = self._news, {}

@@ -114,7 +114,9 @@ class Dispatcher:
             return ev.JobPromised(ticket.id, ticket.org, decision.start)
         if isinstance(decision, Start):
             _, offer, fit, limit_s = decision
-            short = bool(offer.price.cents_per_hour) and limit_s < ticket.length_s
+            short = bool(offer.price.cents_per_hour) and (
+                ticket.endless or limit_s < ticket.length_s
+            )
             grant = self.timeline.grant(offer, fit, limit_s, cut_short=short)
             attempt = len(self._state.jobs.live[ticket.id].attempts) + 1
             return ev.JobPlaced(ticket.id, ticket.org, attempt, grant)

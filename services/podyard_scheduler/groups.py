@@ -109,7 +109,9 @@ def _instance(wanted: ev.InstanceRequested, layout: Layout) -> ev.JobSubmitted:
         for partition in layout.partitions
         if any(host_matches(host, glob) for glob in wanted.hosts for host in partition.hosts)
     )
-    ask = next(map(whole_host, partitions), Ask(NONE, 0))
-    request = JobRequest(Sleep(YEAR_S), gpu=str(ask), name=wanted.name)
+    partition = next(partitions, None)
+    ask = whole_host(partition) if partition else Ask(NONE, 0)
+    limit_s = YEAR_S if partition and partition.terms.reservation else None
+    request = JobRequest(Sleep(YEAR_S), gpu=str(ask), limit_s=limit_s, name=wanted.name)
     seat = GroupSeat(wanted.group, wanted.hosts)
     return ev.JobSubmitted(wanted.job, wanted.org, wanted.user, request, (ask,), holds=seat)

@@ -65,6 +65,7 @@ class AttemptRun:
         self._peers = Peers(running - {worker} if self._leads else (), job.id, attempt.number)
         self._news = asyncio.Event()
         self._halt: _Ending | None = None
+        self._paid_from: float | None = None
         self._others_know = len(self.instances) == len(grant.instances)
         self._whole, self._step = anyio.CancelScope(), anyio.CancelScope()
 
@@ -73,6 +74,8 @@ class AttemptRun:
         self._news.set()
         if self.attempt.closed:
             self._whole.cancel()
+        elif isinstance(event, ev.LimitExtended) and self._paid_from is not None:
+            self._step.deadline = self._paid_from + event.limit_s
         elif isinstance(event, ev.AttemptStarted) and not self._leads:
             self.workload.rendezvous = event.rendezvous
         elif isinstance(event, ev.GangHalted):
@@ -151,7 +154,7 @@ class AttemptRun:
 
     async def _run_paid(self) -> _Ending:
         """The limit is enforced here, so it holds through an outage of everything else."""
-        grant = self.attempt.grant
+        grant, self._paid_from = self.attempt.grant, anyio.current_time()
         left_s = min(grant.limit_s, grant.ends_by - time.time()) if grant.ends_by else grant.limit_s
         try:
             with anyio.move_on_after(left_s) as self._step:
@@ -162,7 +165,7 @@ class AttemptRun:
             return self._halt or self._ending_of(error)
         if self._halt or not self._step.cancel_called:
             return self._halt or _SUCCESS
-        limit = format_duration(grant.limit_s)
+        limit = format_duration(self.attempt.grant.limit_s)
         if left_s < grant.limit_s:
             return _Ending(Outcome.TIMED_OUT, "Its time was up: a booking ended or began.")
         if grant.cut_short:

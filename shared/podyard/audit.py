@@ -139,6 +139,8 @@ class Audit:
                 self._once(event, "nonce", event.nonce)
             case ev.CreditHeld():
                 self._hold(event, attempt)
+            case ev.LimitExtended():
+                self._extend(event, attempt)
             case ev.AttemptAdmitted():
                 attempt.admitted = True
             case ev.AttemptStarted():
@@ -162,6 +164,15 @@ class Audit:
         self._require(not (attempt.held or attempt.charged), event, "had its credit held twice")
         self._require(event.ticks == attempt.grant.hold_ticks, event, "has a hold unlike its limit")
         attempt.held, attempt.held_ticks = True, event.ticks
+        self._held[event.org] += event.ticks
+        covered = self._held[event.org] <= self._balance[event.org]
+        self._require(covered, event, "holds more than its org has")
+
+    def _extend(self, event: ev.LimitExtended, attempt: _Attempt) -> None:
+        self._require(attempt.held and not attempt.closed, event, "was extended while not running")
+        attempt.held_ticks += event.ticks
+        exact = attempt.held_ticks == attempt.grant.price.ticks_for(event.limit_s)
+        self._require(exact, event, "has a hold unlike its limit")
         self._held[event.org] += event.ticks
         covered = self._held[event.org] <= self._balance[event.org]
         self._require(covered, event, "holds more than its org has")

@@ -1,6 +1,7 @@
 """A job's states, in one table, and the one fold of its events."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podyard.messages import events as ev
 from podyard.messages.facts import LIVE, Grant, Report, Signed, State
@@ -158,6 +159,8 @@ def _note(attempt: Attempt, event: ev.AttemptEvent) -> bool:
             attempt.report, attempt.certificate = event.report, event.certificate
         case ev.CreditRefused():
             attempt.refused = True
+        case ev.LimitExtended():
+            attempt.grant = replace(attempt.grant, limit_s=event.limit_s)
         case ev.AttemptRecalled():
             attempt.recall = event.reason
         case ev.AttemptRejected():

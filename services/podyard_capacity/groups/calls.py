@@ -28,6 +28,7 @@ _SCOPES = {kind.collection: kind.scopes for kind in KINDS.values()} | {
     "operations": ("global", "regions", "zones"),
 }
 _LIST_KINDS = {kind.collection: kind.singular for kind in KINDS.values()}
+_MAX_DEPTH = 16
 _READ_BY_POST = ("listManagedInstances", "wait")
 _PARAMETERS = ("filter", "orderBy", "maxResults", "pageToken", "requestId", "size")
 _HARMLESS = ("alt", "$alt", "prettyPrint", "fields", "quotaUser", "view", "views")
@@ -53,6 +54,8 @@ class Request:
         )
         self._check_caller()
         self._check_path()
+        if _nests_deeper(self.body, _MAX_DEPTH):
+            raise PodyardError(Code.BAD_REQUEST, "The body nests too deeply.")
         for name in self.query.keys() - {*_PARAMETERS, *_HARMLESS, *_HARMLESS_TO_LISTS}:
             raise unmodelled(f"the parameter {name[:80]!r}", suggestion(name, _PARAMETERS))
 
@@ -84,6 +87,13 @@ class Request:
     def unknown(self) -> PodyardError:
         path = "/".join([self.folder, *self.rest])
         return PodyardError(Code.NOT_FOUND, f"Podyard has no method {self.method} {path}.")
+
+
+def _nests_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_nests_deeper(part, levels - 1) for part in parts)
 
 
 class Reader:

@@ -88,12 +88,13 @@ class Changes:
         if "instanceTemplate" in patch:
             patch.setdefault("versions", None)
         new = schema.read(_merged(before, patch or before), kind)
-        for name, value in schema.write(new).items():
-            if name not in KINDS[kind].mutable and _names(value) != _names(before.get(name)):
+        after = schema.write(new)
+        for name in sorted({*before, *after} - KINDS[kind].mutable):
+            if _names(after.get(name)) != _names(before.get(name)):
                 raise schema.invalid(name, "It cannot be changed.")
-        # Only links' spelling can differ in the rest, or a field that the patch emptied.
+        # The patch may have spelled a link in them another way.
         kept = {name: value for name, value in before.items() if name not in KINDS[kind].mutable}
-        new = _CHECKS[kind](self._project, schema.read(schema.write(new) | kept, kind))
+        new = _CHECKS[kind](self._project, schema.read(after | kept, kind))
         if isinstance(old, Manager) and isinstance(new, Manager) and self._group(old).members:
             managers.check_change(self._project, old, new)
         return new, self._save(new)

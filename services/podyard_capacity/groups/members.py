@@ -8,8 +8,9 @@ from podyard.messages import events as ev
 from podyard.messages.facts import LIVE
 from podyard.units import Instant
 
-RETRY_S = 2.0
-"""An instance whose job ended by itself is asked for again after this, so that nothing spins."""
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 3600.0
+"""An instance whose job ends by itself is asked for again after a pause, which doubles each time
+that it fails to start."""
 
 
 class Status(StrEnum):
@@ -37,7 +38,13 @@ class Member(Struct):
     removed: bool = False
     """It is no longer wanted, and goes once its job has ended."""
     has_run: bool = False
-    retry_at: Instant = 0.0
+    pause_s: float = 0.0
+    failure: str | None = None
+    """Why its last job ended by itself."""
+
+    @property
+    def retry_at(self) -> Instant:
+        return self.since + self.pause_s if self.pause_s and self.job is None else 0.0
 
 
 class Group(Struct):
@@ -118,16 +125,17 @@ class Members(Struct):
             case ev.AttemptAdmitted() if is_open:
                 member.status = Status.STAGING
             case ev.AttemptStarted() if is_open:
-                member.status, member.has_run = Status.RUNNING, True
+                member.status, member.has_run, member.pause_s = Status.RUNNING, True, 0.0
             case ev.AttemptClosed() if event.state in LIVE:
                 member.host, member.attempt = None, 0
                 member.status, member.since = Status.PENDING, at
             case ev.AttemptClosed() | ev.JobWithdrawn():
                 del self.owners[event.job]
-                retry_at = 0.0 if member.dismissed else at + RETRY_S
-                group.members[name] = Member(
-                    name, group.template, at, has_run=member.has_run, retry_at=retry_at
-                )
+                fresh = Member(name, group.template, at, has_run=member.has_run)
+                if not member.dismissed:
+                    fresh.pause_s = min(2 * member.pause_s or FIRST_PAUSE_S, LONGEST_PAUSE_S)
+                    fresh.failure = event.reason
+                group.members[name] = fresh
                 if member.removed:
                     del group.members[name]
             case _:

@@ -57,7 +57,7 @@ class Reconciler:
         if plan.within and group.place is None:
             return self._why_unpinned(group, plan)
         if member.job is None:
-            return None
+            return member.failure
         if not survey.free(member.globs):
             hosts = survey.hosts(member.globs)
             out = sum(host in survey.faults for host in hosts)

@@ -196,6 +196,13 @@ class AttemptRecalled(AttemptEvent, frozen=True):
     reason: str
 
 
+class LimitExtended(AttemptEvent, frozen=True):
+    """Gives a group's instance a longer limit, and adds `ticks` to its hold."""
+
+    limit_s: int
+    ticks: int
+
+
 class JobWithdrawn(JobEvent, frozen=True):
     """Ends a job that is in the queue."""
 

@@ -153,16 +153,6 @@ class Consistency(Reply, frozen=True):
     hashes: list[bytes]
 
 
-class Token(Reply, frozen=True):
-    token: str
-    org: str
-    """Empty in the operator's."""
-    user: str
-    role: Role
-    expires_at: datetime
-    http_url: str
-
-
 class Org(Reply, frozen=True):
     org: str
     users: dict[str, Role]
