@@ -44,13 +44,17 @@ class Groups:
             case ev.InstanceRequested():
                 state.requested[event.job] = event
             case ev.InstanceDismissed():
-                state.dismissed[event.job] = event
+                job = state.jobs.live.get(event.job)
+                if event.job in state.requested or (job and not _is_ending(job)):
+                    state.dismissed[event.job] = event
         return False
 
     def follow(self, job: JobRecord) -> list[JobRecord]:
         """Keep up with an instance or a group's job. Returns the jobs that this may evict."""
         if holds := job.submitted.holds:
             self._state.requested.pop(job.id, None)
+            if _is_ending(job):
+                self._state.dismissed.pop(job.id, None)
             group = group_name(job.org, holds.group)
             if job.state in (State.STARTING, State.RUNNING):
                 self._hosts[job.id] = group, job.attempts[-1].grant.hosts[0]
@@ -79,9 +83,7 @@ class Groups:
         for wanted in list(state.requested.values()):
             yield _instance(wanted, layout)
         for job_id, dismissal in list(state.dismissed.items()):
-            if job := state.jobs.live.get(job_id):
-                yield from stop(job, dismissal.reason)
-            del state.dismissed[job_id]
+            yield from stop(state.jobs.live[job_id], dismissal.reason)
         for group in [group for group in self._jobs if group not in state.groups]:
             for job in list(self._jobs[group].values()):
                 yield from stop(job, f"Its group, {job.submitted.request.group}, was deleted.")
@@ -101,6 +103,10 @@ class Groups:
         if machine.gpu is None:
             return Ask(NONE, 0)
         return Ask(machine.gpu, machine.gpus * group.size, machine.milli)
+
+
+def _is_ending(job: JobRecord) -> bool:
+    return job.state not in LIVE or job.stop_reason is not None
 
 
 def _instance(wanted: ev.InstanceRequested, layout: Layout) -> ev.JobSubmitted:

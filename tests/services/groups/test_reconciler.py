@@ -214,3 +214,4 @@ def test_whatever_happens_groups_end_at_their_sizes_in_sub_blocks_of_their_own(s
     assert len(placed) == min(3, sum(map(bool, sizes.values())))
     assert len(set().union(*placed.values())) == len(placed)
     assert all(len(yard.hosts(name)) == sizes[name] for name in placed)
+    assert not yard.cores[1].state.dismissed

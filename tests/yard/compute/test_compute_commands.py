@@ -44,6 +44,7 @@ def test_a_refused_command_names_its_cause(yard, command, status, words):
     assert words in yard.refusal("compute", *command.split(), status=status)[1]
 
 
+@pytest.mark.heavy
 async def test_25_groups_fill_the_block_and_a_26th_waits_through_a_restart(own_yard):
     yard = own_yard.up()
 
@@ -87,3 +88,16 @@ async def test_25_groups_fill_the_block_and_a_26th_waits_through_a_restart(own_y
     yard.cli(*MANAGED, "wait-until", "g25", "--stable", "--timeout=120")
     assert set((await layout(450))["g25"].values()) == {"usc-a4x/7"}
     yard.assert_audit_is_clean()
+
+
+@pytest.mark.heavy
+def test_a_top_up_lets_a_running_instance_outlive_its_first_limit(yard):
+    org = "--org", yard.new_org(credit="0.04")  # 31 s of an L4.
+    yard.cli("compute", "instance-templates", "create", "l4", "--machine-type=g6.xlarge", *org)
+    yard.cli(*MANAGED, "create", "paid", "--template=l4", "--size=1", "--zone=sydney-a", *org)
+    yard.cli(*MANAGED, "wait-until", "paid", "--stable", *org)
+    yard.cli("admin", "credit", org[1], "0.01")
+    (instance,) = yard.json(*MANAGED, "list-instances", "paid", *org)
+    (job,) = yard.json("wait", instance["job"], *org, status=1)
+    assert (job["state"], job["billed_s"], job["certified"]) == ("out_of_credit", 39, True)
+    yard.cli(*MANAGED, "delete", "paid", *org)
