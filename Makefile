@@ -30,6 +30,7 @@ $(READY): pyproject.toml constraints.txt
 	@echo "Installing Podyard and its dependencies into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	@$(BIN)/python -m compileall -q shared services deploy # As pip does for a wheel.
 	@touch $@
 
 $(HEAVY): $(READY)
