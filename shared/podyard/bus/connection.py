@@ -1,14 +1,15 @@
 """A connection to the bus, and typed requests over it."""
 
+import asyncio
 import base64
 import random
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import anyio
 import msgspec
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -92,12 +93,8 @@ class Bus:
         return bus
 
     async def close(self) -> None:
-        # In a cancelled scope nats-py reports that it closed, and leaves the socket open.
-        with anyio.move_on_after(2, shield=True):
-            try:
-                await self.nats.close()
-            except TRANSIENT:
-                return
+        # If it is cancelled, nats-py reports that it closed, and leaves the socket open.
+        await asyncio.shield(_tidy_up(self.nats.close()))
 
     async def __aenter__(self) -> "Bus":
         return self
@@ -111,14 +108,7 @@ class Bus:
         """Hear a subject until the function that this returns is called."""
         subscription = await self.nats.subscribe(subject, cb=receive)
 
-        async def unsubscribe() -> None:
-            with anyio.move_on_after(1, shield=True):
-                try:
-                    await subscription.unsubscribe()
-                except TRANSIENT:
-                    return
-
-        return unsubscribe
+        return lambda: asyncio.shield(_tidy_up(subscription.unsubscribe()))
 
     async def send(self, subject: str, data: bytes) -> None:
         """Publish something that may be lost: a reply that is asked for again, or a hint."""
@@ -156,7 +146,7 @@ class Bus:
             except PodyardError as refusal:
                 if refusal.code not in _WORTH_A_RETRY or time.monotonic() >= give_up:
                     raise
-            await anyio.sleep(pause_s)
+            await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.25)
 
     def _silence(self, endpoint: Endpoint[Any, Any], patience_s: float) -> PodyardError:
@@ -208,3 +198,9 @@ def _unreachable(url: str, error: Exception) -> PodyardError:
     return PodyardError(
         Code.NOT_RUNNING, f"No yard is running at {url}. Start one with `podyard up`."
     )
+
+
+async def _tidy_up(step: Awaitable[None]) -> None:
+    """A bus that is gone is not waited for. This is plain asyncio, which commands load faster."""
+    with suppress(TimeoutError, *TRANSIENT):
+        await asyncio.wait_for(step, 2)
