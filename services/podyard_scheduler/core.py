@@ -105,9 +105,10 @@ class Scheduler(Core[SchedulerState]):
                 heads.pop(job.id, None)
                 self._credit[job.org].held_ticks += event.grant.hold_ticks
                 if counts_as_use(job.submitted):
-                    usage.hold(job.org, event.grant.ask, +1, at)
+                    waited_s = at - job.submitted_at if event.attempt == 1 else 0
+                    usage.begin(job.org, event.grant.ask, waited_s, at)
             case ev.AttemptClosed() if counts_as_use(job.submitted):
-                usage.hold(job.org, job.attempts[-1].grant.ask, -1, at)
+                usage.end(job.org, job.attempts[-1].grant.ask, at)
             case ev.LimitExtended():
                 self._credit[job.org].held_ticks += event.ticks
             case ev.JobCharged():

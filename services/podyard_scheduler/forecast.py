@@ -48,7 +48,7 @@ def forecast(planner: Planner, state: SchedulerState, choices: Choices, now: Ins
     heads = [h for h in planner.queue.heads.values() if h.ticket.choices.places <= places]
     queue = planner.queue.copy(lanes, heads)
     uses = {key: copy.copy(use) for key, use in state.usage.uses.items()}
-    usage = Usage(uses, state.usage.promised_at.copy())
+    usage = Usage(uses, state.usage.promised_at.copy(), state.usage.longest_wait_s.copy())
     twin = Planner(queue, stocks, type(planner.policy)(queue, usage), planner.mix, lambda _: _RICH)
 
     starts: dict[str, Instant] = {}
@@ -107,7 +107,7 @@ class _Future:
             stock.occupy(host, ticket.id, seat, end)
             self._at(end, partial(stock.release, host, ticket.id))
         if counts_as_use(self._jobs[ticket.id].submitted):
-            self._usage.hold(ticket.org, start.offer.ask, +1, now)
+            self._usage.begin(ticket.org, start.offer.ask, now - ticket.since, now)
             self._end_use(ticket.org, start.offer.ask, end)
 
     def advance(self, now: Instant) -> Instant | None:
@@ -120,7 +120,7 @@ class _Future:
         return now
 
     def _end_use(self, org: str, ask: Ask, end: Instant) -> None:
-        self._at(end, partial(self._usage.hold, org, ask, -1, end))
+        self._at(end, partial(self._usage.end, org, ask, end))
 
     def _at(self, moment: Instant, action: Callable[[], None]) -> None:
         if moment < NEVER:

@@ -25,7 +25,7 @@ from podyard_scheduler.mix import Mix
 from podyard_scheduler.offers import Offer
 from podyard_scheduler.placement.host import NEVER, mask_of
 from podyard_scheduler.placement.stock import Fit, Obstacle, Promise, Stock
-from podyard_scheduler.policies import PATIENCE_S, Policy, Rank
+from podyard_scheduler.policies import DAY_S, Policy, Rank
 from podyard_scheduler.queue import Head, Lane, Line, Queue, Ticket
 
 _SOON_S = 0.001
@@ -74,7 +74,7 @@ class Planner:
         self.queue, self.stocks, self.policy, self.mix = queue, stocks, policy, mix
         self._credit = credit
         self._saving: dict[str, tuple[Ticket, int]] = {}
-        """For an org, an overdue job that waits for credit, and what its later jobs must leave."""
+        """For an org, a job that has waited a day for credit, and what its others must leave."""
 
     def serve(self, now: Instant) -> Iterator[Decision]:
         if self.queue.heads:
@@ -268,7 +268,7 @@ class Planner:
         saver, saved_ticks = self._saving.get(ticket.org, (ticket, 0))
         if credit.can_hold(ticks if saver is ticket else ticks + saved_ticks):
             return limit_s
-        if ticket.since < now - PATIENCE_S and not ticket.endless:
+        if ticket.since < now - DAY_S and not ticket.endless:
             self._saving.setdefault(ticket.org, (ticket, ticks))
         return Obstacle.HOLDS
 

@@ -1,4 +1,4 @@
-"""How much of each type of device each org has used lately, for fair shares."""
+"""How much of each type of device each org has used lately, and how long jobs have waited."""
 
 from msgspec import Struct
 
@@ -35,12 +35,21 @@ class Usage(Struct):
     """By org and type of device."""
     promised_at: dict[tuple[str, str], Instant] = {}
     """When one of the org's jobs last became a head."""
+    longest_wait_s: dict[str, float] = {}
+    """By type of device."""
 
     def of(self, org: str, gpu: str) -> Use:
         return self.uses.get((org, gpu)) or self.uses.setdefault((org, gpu), Use())
 
-    def hold(self, org: str, ask: Ask, sign: int, now: Instant) -> None:
-        """A job has started, or with a `sign` of -1, ended. One without devices counts as one."""
+    def begin(self, org: str, ask: Ask, waited_s: float, now: Instant) -> None:
+        self.longest_wait_s[ask.gpu] = max(self.longest_wait_s.get(ask.gpu, 0), waited_s)
+        self._hold(org, ask, +1, now)
+
+    def end(self, org: str, ask: Ask, now: Instant) -> None:
+        self._hold(org, ask, -1, now)
+
+    def _hold(self, org: str, ask: Ask, sign: int, now: Instant) -> None:
+        """A job without devices counts as one device."""
         use = self.of(org, ask.gpu)
         use.average_milli, use.at = use.average(now), now
         use.held_milli += sign * (ask.count * ask.milli or WHOLE)

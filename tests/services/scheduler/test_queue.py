@@ -4,7 +4,11 @@ import pytest
 
 from fleets import DAY, HOUR, MINUTE, block, fleet, since_start
 from podyard.errors import PodyardError
+from podyard.hardware.names import Ask
 from podyard.messages import api
+from podyard.messages.events import JobSubmitted
+from podyard.messages.requests import JobRequest
+from podyard.messages.tasks import Sleep
 from virtual_yard import VirtualYard
 
 
@@ -69,6 +73,15 @@ def test_expected_starts_follow_the_queue():
     assert expected(yard, third) == 30
     with pytest.raises(PodyardError, match="Ask for h100:1"):
         submit(yard, 1, "h100:9")
+
+
+def test_jobs_that_arrive_in_one_turn_go_in_their_order():
+    yard = yard_of()
+    requests = [JobRequest(Sleep(60), "h100", limit_s=limit_s) for limit_s in (1800, 1200, 600)]
+    jobs = [f"job-{number}" for number in range(3)]
+    yard.tell(*map(JobSubmitted, jobs, ["demo"] * 3, ["admin"] * 3, requests, [(Ask("h100"),)] * 3))
+    yard.advance(HOUR)
+    assert [started(yard, job) for job in jobs] == [0, 1, 2]
 
 
 def test_a_promise_comes_forward_when_a_job_ends_early():
@@ -139,6 +152,18 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one(rival):
             submit(yard, 60, org=rival)
         yard.advance(HOUR)
     assert started(yard, large) <= 26 * 60
+
+
+@pytest.mark.parametrize(("waited", "goes_first"), [(9, "short"), (20, "long")])
+def test_a_short_job_passes_a_long_one_until_that_is_overdue(waited, goes_first):
+    yard = yard_of()
+    submit(yard, 30)
+    submit(yard, waited)
+    submit(yard, 5)
+    yard.advance(30 * MINUTE)  # The longest wait is half an hour, and the head is taken.
+    jobs = {"long": submit(yard, 60), "short": submit(yard, 1)}
+    yard.advance(3 * HOUR)
+    assert min(jobs, key=lambda name: started(yard, jobs[name])) == goes_first
 
 
 def test_priority_orders_an_orgs_own_jobs_and_no_others():
