@@ -148,7 +148,7 @@ async def test_an_org_over_its_quota_is_refused_until_it_frees_some(tight, tmp_p
 
 @pytest.mark.heavy
 async def test_outputs_expire_and_leave_the_store_but_certificates_and_images_stay(own_yard):
-    async with start(own_yard, "[limits]\nkeep_days = 0.00003\n") as client:
+    async with start(own_yard, "[limits]\nkeep_days = 0.0001\n") as client:
         image = await client.push(folder_of(own_yard.folder / "i", {"a": "1"}), "kept:v1")
         job = await client.wait(await client.submit(shell("seq 9999 > $PODYARD_OUTPUT/x")))
         async with operate(own_yard.home) as operator:
