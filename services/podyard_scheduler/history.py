@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from podyard.lifecycle import JobRecord
+from podyard.messages.facts import State
 from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest, ListJobs
 from podyard.messages.scheduling import Booking, BookingRequest, ListBookings
@@ -32,6 +33,12 @@ class SettledJobs:
         db.execute("CREATE INDEX IF NOT EXISTS by_org ON jobs (org)")
         db.execute("CREATE INDEX IF NOT EXISTS by_key ON jobs (org, key) WHERE key IS NOT NULL")
         db.execute("CREATE INDEX IF NOT EXISTS by_booking ON jobs (booking) WHERE booking NOT NULL")
+        db.execute("CREATE INDEX IF NOT EXISTS by_state ON jobs (state, number, org)")
+        db.execute("CREATE TABLE IF NOT EXISTS names (number INTEGER PRIMARY KEY, org, name)")
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS labels"
+            " (key, value, number, org, PRIMARY KEY (key, value, number)) WITHOUT ROWID"
+        )
 
     def add(self, job: JobRecord, view: Job) -> None:
         request = job.submitted.request
@@ -46,6 +53,13 @@ class SettledJobs:
             _encode(view).decode(),
         )
         self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if request.name:
+            named = job.number, job.org, request.name.casefold()
+            self._db.execute("INSERT INTO names VALUES (?, ?, ?)", named)
+        for label in request.labels.items():
+            self._db.execute(
+                "INSERT INTO labels VALUES (?, ?, ?, ?)", (*label, job.number, job.org)
+            )
 
     def find(self, job_id: str) -> Job | None:
         row = self._db.execute("SELECT view FROM jobs WHERE id = ?", (job_id,)).fetchone()
@@ -58,21 +72,41 @@ class SettledJobs:
         return (_decode_job(row[0]), row[1]) if row else None
 
     def newest(self, org: str, wanted: ListJobs) -> Iterator[tuple[int, Job]]:
-        """One more than a page of numbers and jobs."""
-        query = "SELECT number, view FROM jobs WHERE org = ? AND number < ?"
-        values: list[object] = [org, 2**62 if wanted.before is None else wanted.before]
-        if wanted.state:
-            query += " AND state = ?"
-            values.append(wanted.state)
-        if wanted.booking:
-            query += " AND booking = ?"
-            values.append(wanted.booking)
-        for label in wanted.labels.items():
-            query += " AND ? IN (SELECT value FROM json_each(view, '$.labels') l WHERE l.key = ?)"
-            values += reversed(label)
-        query += " ORDER BY number DESC LIMIT ?"
-        for number, view in self._db.execute(query, [*values, wanted.limit + 1]).fetchall():
+        """One more than a page of numbers and jobs. With no org, they are everyone's.
+
+        Each filter has a narrow table or index of its own, so no view is read only to be dropped.
+        """
+        (source, test, values), *others = list(_filters(wanted)) or [("jobs", "1", ())]
+        query = f"SELECT number FROM {source} WHERE {test} AND number < ?"
+        values += (2**62 if wanted.before is None else wanted.before,)
+        if org:
+            query, values = f"{query} AND org = ?", (*values, org)
+        query = f"SELECT number FROM ({query}) lead WHERE 1"
+        for source, test, more in others:
+            query += f" AND EXISTS (SELECT 1 FROM {source} WHERE {test} AND number = lead.number)"
+            values += more
+        rows = self._db.execute(
+            f"SELECT number, view FROM jobs WHERE number IN ({query} ORDER BY number DESC LIMIT ?)"
+            " ORDER BY number DESC",
+            (*values, wanted.limit + 1),
+        )
+        for number, view in rows.fetchall():
             yield number, _decode_job(view)
+
+
+def _filters(wanted: ListJobs) -> Iterator[tuple[str, str, tuple[object, ...]]]:
+    """Where to look, the test, and its values. The first leads, so the likely narrowest is first."""
+    if wanted.booking:
+        yield "jobs INDEXED BY by_booking", "booking = ?", (wanted.booking,)
+    by_state = "jobs INDEXED BY by_state", "state = ?", (wanted.state,)
+    if wanted.state and wanted.state != State.SUCCEEDED:
+        yield by_state
+    for label in wanted.labels.items():
+        yield "labels", "key = ? AND value = ?", label
+    if wanted.name:
+        yield "names", "instr(name, ?)", (wanted.name.casefold(),)
+    if wanted.state == State.SUCCEEDED:
+        yield by_state
 
 
 class EndedBookings:

@@ -17,16 +17,19 @@ _Holder = tuple[UseKind, str, str, Grant, Instant, Instant | None]
 
 def host_map(state: SchedulerState, layout: Layout, caller: Caller, wanted: MapHosts) -> HostPage:
     """A tenant sees the blocks that are open to it, and the operator sees all."""
+    holders, roster, workers = list(_holders(state)), state.roster, state.roster.assignment()
+    used = {instance.host for _, _, _, grant, _, _ in holders for instance in grant.instances}
     names = [
         name
         for block in layout.fleet.blocks
         if not caller.org or block.open_to(caller.org)
         for name in block.host_names()
         if wanted.hosts == "*" or host_matches(name, wanted.hosts)
+        if wanted.idle or name in used or _health(name, False, roster, workers.get(name))[0] != "up"
     ]
     end = wanted.offset + wanted.limit
     uses: dict[str, list[HostUse]] = {name: [] for name in names[wanted.offset : end]}
-    for kind, holder, org, grant, since, until in _holders(state):
+    for kind, holder, org, grant, since, until in holders:
         own = caller.org in ("", org)
         known = holder if own else None, org if own else None
         share = None if grant.ask.milli == WHOLE else grant.ask.milli / WHOLE
@@ -37,12 +40,12 @@ def host_map(state: SchedulerState, layout: Layout, caller: Caller, wanted: MapH
                 use = HostUse(kind, *known, instance.devices, share, place, *times)
                 uses[instance.host].append(use)
 
-    views, workers = [], state.roster.assignment()
+    views = []
     for name, on_it in uses.items():
         partition, index = layout.where[name]
         terms, machine, torus = partition.terms, partition.machine, partition.torus
         busy = any(use.kind != "booking" for use in on_it)
-        health = _health(name, busy, state.roster, workers.get(name))
+        health = _health(name, busy, roster, workers.get(name))
         kind_of_host = terms.zone, terms.machine, machine.gpu, machine.gpus
         origin = torus.origin(index) if torus else None
         views.append(HostView(name, *kind_of_host, origin, *health, on_it))

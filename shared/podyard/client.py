@@ -20,7 +20,7 @@ from podyard.bus.credentials import Credentials
 from podyard.errors import Code, PodyardError, suggestion
 from podyard.home import Home
 from podyard.messages import api
-from podyard.messages.accounts import GetInvoice, GetStatement, Invoice, Statement
+from podyard.messages.accounts import GetInvoice, Invoice, Statement, whole_statement
 from podyard.messages.decoding import convert
 from podyard.messages.identity import Token
 from podyard.messages.replies import AttemptFiles, Balance, Job, Page, Pool
@@ -174,12 +174,7 @@ class Client(ProgramClient):
 
     async def statement(self, month: str | None = None) -> Statement:
         """Every top-up and charge of a month, such as `2027-03`; by default this one."""
-        page = await self._bus.ask(api.STATEMENT, GetStatement(month))
-        lines = page.lines
-        while page.next is not None:
-            page = await self._bus.ask(api.STATEMENT, GetStatement(page.month, page.next))
-            lines += page.lines
-        return msgspec.structs.replace(page, lines=lines)
+        return await whole_statement(lambda page: self._bus.ask(api.STATEMENT, page), month)
 
     async def invoice(self, month: str) -> Invoice:
         return await self._bus.ask(api.INVOICE, GetInvoice(month))

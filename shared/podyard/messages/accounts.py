@@ -1,9 +1,11 @@
 """Statements, invoices and spending: what is asked of billing's books, and what it answers."""
 
+from collections.abc import Awaitable, Callable
 from datetime import date, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from podyard.hardware.fleet import Seller
 from podyard.messages.replies import Reply, TaxPaid
@@ -84,6 +86,18 @@ class Period(Reply, frozen=True, kw_only=True):
 class Statement(Period, frozen=True, kw_only=True):
     lines: list[Line]
     next: int | None = None
+
+
+async def whole_statement(
+    ask: Callable[[GetStatement], Awaitable[Statement]], month: str | None
+) -> Statement:
+    """All of a statement's pages as one."""
+    page = await ask(GetStatement(month))
+    lines = page.lines
+    while page.next is not None:
+        page = await ask(GetStatement(page.month, page.next))
+        lines += page.lines
+    return replace(page, lines=lines)
 
 
 class Item(Reply, frozen=True, kw_only=True):

@@ -24,10 +24,10 @@ def decode(data: bytes | str, kind: type[_T]) -> _T:
         raise PodyardError(Code.BAD_REQUEST, f"This is not valid JSON: {detail}.") from None
 
 
-def convert(value: object, kind: type[_T]) -> _T:
-    """Dictionaries and lists as a `kind`."""
+def convert(value: object, kind: type[_T], *, from_text: bool = False) -> _T:
+    """Dictionaries and lists as a `kind`. `from_text` takes numbers and truths as strings too."""
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=not from_text)
     except msgspec.ValidationError as error:
         raise _refusal(error, kind) from None
 

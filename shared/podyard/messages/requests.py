@@ -46,9 +46,19 @@ class ListJobs(Strict, frozen=True):
     state: State | None = None
     labels: _Labels = {}
     booking: _Text | None = None
+    name: _Text | None = None
+    """Part of a name, in any letter case."""
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
     before: _Offset | None = None
     """The `next` of the page before."""
+
+    def matches(self, state: State, request: JobRequest) -> bool:
+        return (
+            self.state in (None, state)
+            and self.booking in (None, request.booking)
+            and self.labels.items() <= request.labels.items()
+            and (not self.name or self.name.casefold() in (request.name or "").casefold())
+        )
 
 
 class PutFile(Strict, frozen=True):

@@ -51,6 +51,8 @@ class Drain(Strict, frozen=True):
 class MapHosts(Strict, frozen=True):
     hosts: _Text = "*"
     """A name or glob of blocks, sub-blocks or hosts."""
+    idle: bool = True
+    """False leaves out the hosts that are up and have nothing on them."""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 500
     offset: _Offset = 0
     """The `next` of the page before."""
