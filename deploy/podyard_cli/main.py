@@ -42,7 +42,9 @@ _COMMANDS = {
     ],
     "Instance groups and HTTP": [
         ("compute", "compute:app", "Reservations and instance groups, in gcloud's words."),
+        ("console", "console:console", "Print a link that signs you in to the web console."),
         ("token", "token:token", "Print a bearer token for the gateway's HTTP routes."),
+        ("schemas", "console:schemas", "Print the JSON Schemas of the bus's messages."),
     ],
     "Money and certificates": [
         ("balance", "money:balance", "Show the org's credit."),

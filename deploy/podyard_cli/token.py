@@ -11,7 +11,7 @@ from podyard.bus.credentials import Credentials
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
 from podyard.messages.api import OPERATOR
-from podyard.messages.identity import Identity
+from podyard.messages.identity import Identity, Token
 from podyard.units import parse_duration
 from podyard_cli import output
 from podyard_cli.options import Json, Org
@@ -35,6 +35,11 @@ async def token(
     operator
         The operator's token, which sees every org. It takes the keys in the yard's home.
     """
+    issued = await issue(valid_for, operator, org)
+    output.print_json(issued) if json else print(issued.token)
+
+
+async def issue(valid_for: str, operator: bool, org: str | None) -> Token:
     valid_s = parse_duration(valid_for, bare="m")
     if operator and org:
         raise PodyardError(Code.BAD_REQUEST, "The operator's token is of no org. Drop --org.")
@@ -42,8 +47,6 @@ async def token(
         home = Home.locate()
         holder = Identity(OPERATOR.org, OPERATOR.user, OPERATOR.role, home.address().http_url)
         key = Credentials.load(home.operator_creds).key
-        issued = bearer.sign(key, holder, valid_s, time.time())
-    else:
-        async with podyard.connect(org) as yard:
-            issued = await yard.token(valid_s)
-    output.print_json(issued) if json else print(issued.token)
+        return bearer.sign(key, holder, valid_s, time.time())
+    async with podyard.connect(org) as yard:
+        return await yard.token(valid_s)

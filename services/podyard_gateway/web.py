@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 import anyio
 import uvicorn
 from litestar import Litestar
+from litestar.exceptions import HTTPException
 
 from podyard.bus.leader import Leader
-from podyard_gateway import compute_api, monitoring
+from podyard_gateway import compute_api, console, monitoring, rest
 from podyard_gateway.authentication import Doorman
 from podyard_gateway.core import Gateway
 
@@ -23,7 +24,13 @@ class _Server(uvicorn.Server):
 
 def build_app(leader: Leader[Gateway], doorman: Doorman) -> Litestar:
     return Litestar(
-        [monitoring.router(leader), compute_api.router(doorman)],
+        [
+            monitoring.router(leader),
+            compute_api.router(doorman),
+            rest.router(doorman, leader.core.state.roster),
+            console.router(),
+        ],
+        exception_handlers={HTTPException: rest.refusal},
         openapi_config=None,
         logging_config=None,
     )
@@ -44,3 +51,5 @@ async def serve_http(app: Litestar, url: str) -> None:
     finally:
         for listening in getattr(server, "servers", [listener]):
             listening.close()
+        for connection in list(server.server_state.connections):  # Or a browser would keep its own.
+            connection.transport.abort()

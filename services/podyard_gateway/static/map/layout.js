@@ -1,0 +1,75 @@
+// Where each device of a block is drawn.
+//
+// A block is a grid of frames, one for each sub-block: a rack of hosts, a cube of a 3D pod with its
+// four layers side by side, or a whole 2D pod. TPU hosts are numbered with the last axis fastest,
+// and a host's chips with the first axis fastest, as the scheduler numbers them.
+
+const CUBE = [4, 4, 4];
+
+/** Returns the size in pixels, the `frames`, and for each host a square for each device. */
+export function layOut(block, room) {
+  const devices = Math.max(1, block.gpus) * block.hosts * block.sub_blocks;
+  const pitch = pitchFor(devices);
+  const inner = block.topology ? pod(block, pitch) : rack(block, pitch);
+  const pad = block.sub_blocks > 1 && !block.topology ? 3 : 0;
+  const [width, height] = ["x", "y"].map(
+    (axis) => inner.flat().reduce((most, square) => Math.max(most, square[axis]), 0) + pitch - 1 + 2 * pad,
+  );
+  const gap = 4;
+  const fit = Math.max(1, Math.floor((room + gap) / (width + gap)));
+  const least = Math.max(Math.ceil(block.sub_blocks / fit), Math.round(Math.min(160 / height, Math.sqrt(block.sub_blocks))), 1);
+  const columns = Math.ceil(block.sub_blocks / least);
+
+  const frames = [];
+  const hosts = [];
+  for (let number = 0; number < block.sub_blocks; number++) {
+    const x = (number % columns) * (width + gap);
+    const y = Math.floor(number / columns) * (height + gap);
+    if (pad) frames.push({ x, y, width, height });
+    inner.forEach((squares, index) => {
+      const placed = squares.map((square) => ({ x: square.x + x + pad, y: square.y + y + pad }));
+      hosts.push({ name: `${block.name}/${number}/${index}`, squares: placed });
+    });
+  }
+  const rows = Math.ceil(block.sub_blocks / columns);
+  return { pitch, frames, hosts, width: columns * (width + gap) - gap, height: rows * (height + gap) - gap };
+}
+
+const pitchFor = (devices) => [[64, 11], [256, 10], [2048, 5], [Infinity, 4]].find(([most]) => devices <= most)[1];
+
+const range = (length, make) => Array.from({ length }, (_, index) => make(index));
+
+function rack({ gpus, hosts, sub_blocks }, pitch) {
+  const each = Math.max(1, gpus);
+  const high = each >= 4 ? 2 : 1;
+  const wide = Math.ceil(each / high);
+  const gap = pitch > 6 ? 3 : 1;
+  const inRow = sub_blocks > 1 && hosts <= 18 ? Math.min(hosts, Math.ceil(12 / wide)) : Math.max(Math.ceil(8 / wide), Math.ceil(Math.sqrt((2 * hosts * high) / wide)));
+  return range(hosts, (host) =>
+    range(each, (device) => ({
+      x: (host % inRow) * (wide * pitch + gap) + (device % wide) * pitch,
+      y: Math.floor(host / inRow) * (high * pitch + gap) + Math.floor(device / wide) * pitch,
+    })),
+  );
+}
+
+function pod({ topology, host_shape, hosts, gpus, sub_blocks }, pitch) {
+  const cell = topology.length === 3 && sub_blocks > 1 ? CUBE : topology;
+  const counts = cell.map((edge, axis) => edge / host_shape[axis]);
+  return range(hosts, (host) => {
+    const origin = digits(host, counts.toReversed()).reverse();
+    return range(gpus, (chip) => {
+      const [x, y, z = 0] = digits(chip, host_shape).map((at, axis) => at + origin[axis] * host_shape[axis]);
+      return { x: ((z % 2) * cell[0] + x) * pitch, y: (Math.floor(z / 2) * cell[1] + y) * pitch };
+    });
+  });
+}
+
+/** `number` in mixed radix, with the fastest digit first. */
+function digits(number, radixes) {
+  return radixes.map((radix) => {
+    const digit = number % radix;
+    number = Math.floor(number / radix);
+    return digit;
+  });
+}

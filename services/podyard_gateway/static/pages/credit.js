@@ -1,0 +1,83 @@
+// Credit, spend over time, and a month's documents. For the operator, every org's balance.
+
+import { download, get } from "../api.js";
+import { spendChart } from "../chart.js";
+import { actionButton } from "../dialog.js";
+import { h, patch } from "../dom.js";
+import { day, money } from "../format.js";
+import { keepFresh } from "../live.js";
+import { card, figure, link, options, prose, table, tabs } from "../parts.js";
+import { session } from "../session.js";
+
+const RANGES = {
+  hour: { title: "Hour", step_s: 60, steps: 60 },
+  day: { title: "2 days", step_s: 3600, steps: 48 },
+  month: { title: "30 days", step_s: 86400, steps: 30 },
+};
+
+export function credit(page) {
+  const body = h("div.stack");
+  const range = Object.hasOwn(RANGES, page.query.range) ? page.query.range : "day";
+  keepFresh(page, async () => patch(body, await (session.org ? account(range) : everyOrg())));
+  return [h("div.head", h("h1", "Credit")), h("div.stack", body, Boolean(session.org) && documents())];
+}
+
+async function account(range) {
+  const { step_s, steps } = RANGES[range];
+  const [balance, spending] = await Promise.all([get("/balance"), get("/spending", { step_s, steps })]);
+  const { currency, tax } = balance;
+  const titles = Object.fromEntries(Object.entries(RANGES).map(([name, { title }]) => [name, title]));
+  const total = spending.steps.reduce((sum, step) => sum + Number(step.amount), 0);
+  const topUp = `There is no credit to spend. The operator adds some with \`podyard admin credit ${balance.org} AMOUNT\`.`;
+  return [
+    balance.balance_ticks === 0 && h("p.verdict.warn", prose(topUp)),
+    h(
+      "div.figures",
+      figure("Available", money(balance.available), currency),
+      figure("Held", money(balance.held), "for running jobs' limits"),
+      figure("Balance", money(balance.balance), "available and held"),
+      figure("Spent in all", money(balance.spent), tax && `with ${money(tax.amount)} of ${tax.name}`),
+    ),
+    h(
+      "section.card",
+      h("div.head", h("h2", `Spent: ${currency} ${money(total)}`), h("span.spring"), tabs("Period", titles, range, (name) => link("/credit", { range: name }))),
+      spendChart(spending),
+    ),
+  ];
+}
+
+function documents() {
+  const [year, number] = day(Date.now()).split("-").map(Number);
+  const months = Array.from({ length: 24 }, (_, back) => new Date(Date.UTC(year, number - 1 - back)).toISOString().slice(0, 7));
+  const month = h("select", { "aria-label": "Month" }, options(Object.fromEntries(months.map((each) => [each, each]))));
+  const offer = (label, path, kind, query) =>
+    actionButton(label, () => {
+      const name = `${kind}-${session.org}-${month.value}.${path.split(".")[1]}`;
+      return download(path, { month: month.value, ...query }, name);
+    });
+  return card(
+    "Statements and invoices",
+    h(
+      "div.send",
+      month,
+      offer("Statement, CSV", "/statement.csv", "statement"),
+      offer("Statement, FOCUS 1.2", "/statement.csv", "focus", { format: "focus" }),
+      offer("Invoice", "/invoice.html", "invoice"),
+    ),
+  );
+}
+
+async function everyOrg() {
+  const { orgs } = await get("/orgs");
+  const open = ({ org }) => {
+    const onclick = (event) => {
+      event.preventDefault();
+      session.choose(org);
+      dispatchEvent(new Event("orgchange"));
+    };
+    return h("a.row", { href: "#/credit", onclick }, org);
+  };
+  const users = (org) => Object.entries(org.users).map(([user, role]) => `${user} (${role})`).join(", ");
+  const columns = [["Org", "", open], ["Users", "note", users], [`Balance, ${orgs[0]?.currency}`, "number", (org) => money(org.balance)]];
+  return [table(columns, orgs), h("p.faint", prose("Open an org for its spending and documents. `podyard admin credit ORG AMOUNT` tops one up."))];
+}
