@@ -95,7 +95,7 @@ class SettledJobs:
 
 
 def _filters(wanted: ListJobs) -> Iterator[tuple[str, str, tuple[object, ...]]]:
-    """Where to look, the test, and its values. The first leads, so the likely narrowest is first."""
+    """Where to look, the test, and its values. The likely narrowest comes first, and leads."""
     if wanted.booking:
         yield "jobs INDEXED BY by_booking", "booking = ?", (wanted.booking,)
     by_state = "jobs INDEXED BY by_state", "state = ?", (wanted.state,)
