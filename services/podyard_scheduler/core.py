@@ -237,6 +237,8 @@ class Scheduler(Core[SchedulerState]):
             api.STOP: self.stop,
             api.GET: self.get,
             api.LIST: self.list_jobs,
+            api.ALL_JOBS: self.list_jobs,
+            api.ANY_JOB: self.get,
             api.POOLS: self.pools,
             api.HOSTS: self.hosts,
             api.ALL_HOSTS: self.hosts,
@@ -310,7 +312,7 @@ class Scheduler(Core[SchedulerState]):
     def get(self, caller: Caller, request: JobId, now: Instant) -> Job:
         live = self._live.get(request.id)
         view = self._view(live, now) if live else self._settled.find(request.id)
-        if view is None or view.org != caller.org:
+        if view is None or caller.org not in ("", view.org):
             raise api.no_such_job(caller, request.id)
         return view
 
@@ -318,11 +320,9 @@ class Scheduler(Core[SchedulerState]):
         live = (
             (job.number, self._view(job, now))
             for job in reversed(self._live.values())
-            if job.org == caller.org
+            if caller.org in ("", job.org)
             and (wanted.before is None or job.number < wanted.before)
-            and wanted.state in (None, job.state)
-            and wanted.booking in (None, job.submitted.request.booking)
-            and wanted.labels.items() <= job.submitted.request.labels.items()
+            and wanted.matches(job.state, job.submitted.request)
         )
         merged = heapq.merge(live, self._settled.newest(caller.org, wanted), key=lambda n: -n[0])
         page = list(islice(merged, wanted.limit))

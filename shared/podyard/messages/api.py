@@ -109,5 +109,6 @@ def live_log(worker: str) -> Endpoint[requests.GetLog, replies.Page]:
 def no_such_job(caller: Caller, job_id: str) -> PodyardError:
     """Another org's job gets the same answer as one that never was."""
     return PodyardError(
-        Code.NOT_FOUND, f"{caller.org} has no job {job_id!r}. `podyard status` lists its jobs."
+        Code.NOT_FOUND,
+        f"{caller.org or 'The yard'} has no job {job_id!r}. `podyard status` lists its jobs.",
     )
