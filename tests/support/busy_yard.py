@@ -4,8 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 from real_yard import matmul, sleep, until_state
 
-ORGS = {"demo": "900000", "acme": "900000", "kestrel": "900000"}
-
+_GROUP = (
+    "resource-policies create workload-policy domain --type=high-throughput"
+    " --accelerator-topology=1x72 --region=us-central1",
+    "instance-templates create quick --machine-type=a4x-maxgpu-4g-metal"
+    " --network-interface=nic-type=IDPF --reservation-affinity=specific --reservation=demo-a4x"
+    " --provisioning-model=RESERVATION_BOUND",
+    "instance-groups managed create train --template=quick --size=18 --workload-policy=domain"
+    " --zone=us-central1-a",
+)
 _WORK = {
     "demo": [
         *("v5p-2048", "v5p-512", "v5p-128", "v5p-32", "v5p-8", "v4-1024", "v4-64", "v4-16"),
@@ -20,13 +27,18 @@ _WORK = {
 _NAMES = ("pretrain-7b", "eval-sweep", "distil", "tokenise", "finetune-lora", "ablation")
 
 
-async def make_busy(yard):
-    """Slices, gangs, shares, a queue, bookings and drained hosts, on the built-in fleet."""
-    for org, credit in ORGS.items():
+def add_orgs(yard):
+    for org in _WORK:
         if org != "demo":
             yard.cli("admin", "org", "add", org)
-        yard.cli("admin", "credit", org, credit)
+        yard.cli("admin", "credit", org, 900_000)
+
+
+async def make_busy(yard):
+    """Slices, gangs, shares, a group, a queue, bookings and drained hosts, on the built-in fleet."""
     yard.cli("admin", "drain", "usc-a4x/24/*", "syd-t4/0/1")
+    for command in _GROUP:
+        yard.cli("compute", *command.split())
     for org, gpus in _WORK.items():
         async with yard.client(org) as client:
             for number, gpu in enumerate(gpus):
