@@ -123,14 +123,14 @@ class Emitter:
                 self.builder.store(self.word(table, index).value, slot)
         return [Int(self.builder, self.builder.load(slot)) for slot in slots]
 
-    def loop(self, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
+    def loop(self, stop: Int | int, step: Int | int = 1, unroll: int = 1) -> Iterator[Int]:
         """Emit the body once, to run for each of `range(0, stop, step)`."""
         bounds = I64(0), _value(stop), _value(step)
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield Int(self.builder, index)
             latch = self.builder.block
-        # The bodies are unrolled by hand. More of it costs seconds to compile, and gains nothing.
-        latch.terminator.set_metadata("llvm.loop", _NotUnrolled(self.builder.module))
+        # Left to itself, LLVM unrolls every loop, which takes seconds to compile.
+        latch.terminator.set_metadata("llvm.loop", _Unrolled(self.builder.module, unroll))
 
     def masks(self, count: Int) -> Iterator[Mask]:
         """Emit the body for a whole vector, with no mask, and for one of only `count` lanes."""
@@ -211,11 +211,12 @@ class Emitter:
         return self.builder.icmp_signed("<", _INDICES(list(range(LANES))), limits)
 
 
-class _NotUnrolled(ir.MDValue):  # type: ignore[misc]
+class _Unrolled(ir.MDValue):  # type: ignore[misc]
     """A loop's metadata. LLVM wants it to name itself, which llvmlite's own class cannot hash."""
 
     __hash__ = object.__hash__
 
-    def __init__(self, module: Any) -> None:
-        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    def __init__(self, module: Any, times: int) -> None:
+        name = ir.MetaDataString(module, "llvm.loop.unroll.count")
+        hint = module.add_metadata([name, I32(times)])
         super().__init__(module, [self, hint], str(len(module.metadata)))

@@ -91,18 +91,23 @@ def _tile(
 
 def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) -> list[list[Sum]]:
     sums = [[Sum(emit) for _ in range(wide)] for _ in starts]
-    ahead = b.ahead.equals(0).pick(b.at, b.ahead)
-    sources = [a.at + start for start in starts]
-    for plain in emit.either(a.offsets.equals(0)):
-        for step in emit.loop(a.depth):
+    sources, whole = [a.at + start for start in starts], (len(starts), wide) == (ROWS, VECTORS)
+
+    def steps(plain: bool, prefetching: bool) -> None:
+        # A narrow tile's step is so short that the loop's own instructions count.
+        for step in emit.loop(a.depth, unroll=4 if whole and VECTORS == 2 else 1):
             b_row = [emit.load(b.at, step * b.stride + j * LANES) for j in range(wide)]
-            if plain and wide == VECTORS:
-                emit.prefetch(ahead, step * LINE, level=2)
+            if prefetching:
+                emit.prefetch(b.ahead, step * LINE, level=2)
             offset = step if plain else emit.word(a.offsets, step)
             for source, row_sums in zip(sources, sums, strict=True):
                 scalar = emit.broadcast(source, offset)
                 for vector, total in zip(b_row, row_sums, strict=True):
                     total.add_product(scalar, vector)
+
+    for plain in emit.either(a.offsets.equals(0)):
+        for prefetching in emit.either(b.ahead >= 1) if plain and whole else [False]:
+            steps(plain, prefetching)
     return sums
 
 
