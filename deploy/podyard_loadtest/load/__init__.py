@@ -1,0 +1,1 @@
+"""`podyard loadtest`: a yard of its own, driven and checked as its tenants would."""

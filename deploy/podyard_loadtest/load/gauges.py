@@ -1,0 +1,84 @@
+"""The yardsticks that a result is set beside, and what a yard's processes cost."""
+
+import asyncio
+import signal
+import statistics
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import psutil
+from nats.js.api import StreamConfig
+
+from podyard.bus.connection import Bus
+from podyard.bus.streams import Stream
+from podyard.certificates.signing import Signer, verifies
+from podyard.home import Home
+from podyard.kernels._threads import available_cores
+from podyard.messages import api
+from podyard.messages.requests import Nothing
+from podyard_loadtest.load.chaos import send_signal, victims
+
+_MESSAGE = bytes(256)
+_RESTART_S = 600.0
+
+
+def signature_ceiling() -> float:
+    """Jobs a second, if every core did nothing but a job's two signatures and two verifications.
+
+    It is the best of many short rounds in processor time, so a busy machine does not lower it.
+    """
+    signer, jobs = Signer(bytes(32)), 20
+    key = bytes.fromhex(signer.public_key)
+
+    def round_s() -> float:
+        began = time.thread_time()
+        for _ in range(2 * jobs):
+            verifies(key, signer.signature(_MESSAGE), _MESSAGE)
+        return time.thread_time() - began
+
+    return available_cores() * jobs / min(round_s() for _ in range(40))
+
+
+async def durable_publish_s(bus: Bus) -> float:
+    """The median time for the bus to sync one message to disk and say so."""
+    stream = Stream(bus, "YARDSTICK")
+    await stream.ensure(StreamConfig(name=stream.name, subjects=["yardstick"]))
+    times = []
+    for _ in range(200):
+        began = time.perf_counter()
+        await stream.js.publish("yardstick", _MESSAGE, timeout=30)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def processor_s(home: Home) -> dict[str, float]:
+    """What each service has used since it started, and this process too."""
+    used: defaultdict[str, float] = defaultdict(float)
+    for name, pid in [*((each.service, each.pid) for each in victims(home)), ("load test", None)]:
+        with suppress(psutil.NoSuchProcess):
+            used[name] += sum(psutil.Process(pid).cpu_times()[:4])
+    return dict(used)
+
+
+def resident_bytes(home: Home) -> dict[str, int]:
+    held: Counter[str] = Counter()
+    for each in victims(home):
+        with suppress(psutil.NoSuchProcess):
+            held[each.service] += psutil.Process(each.pid).memory_info().rss
+    return dict(held)
+
+
+async def restart_s(home: Home, bus: Bus, how: signal.Signals) -> float:
+    """From a signal to the bus and every service at once, until they all work again."""
+    old, began, reconnects = victims(home), time.perf_counter(), bus.reconnects
+    for each in old:
+        send_signal(each, how)
+    # A request that is sent to a bus on its way out would wait for its timeout.
+    while bus.reconnects == reconnects or set(old) & set(victims(home)):
+        await asyncio.sleep(0.02)
+    for each in old:
+        if each.service != "bus":
+            writer = f"worker.{each.name}" if each.service == "worker" else each.name
+            await bus.ask(api.ping(writer), Nothing(), _RESTART_S)
+    return time.perf_counter() - began
