@@ -79,7 +79,7 @@ class FairShare(Policy):
         return (*standing, ticket.length_s, ticket.number), ticket
 
     def _standing(self, lane: Lane, now: Instant) -> Rank:
-        weight = self._usage.of(lane.org, lane.line.choices.gpu).weight(now)
+        weight = self._usage.weight(lane.org, lane.line.choices.gpu, now)
         return weight, self._queue.arrival[lane.org], -lane.priority
 
     def _overdue_before(self, lane: Lane, now: Instant) -> Instant:

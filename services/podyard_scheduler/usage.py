@@ -25,10 +25,6 @@ class Use(Struct):
         kept: float = 0.5 ** (max(now - self.at, 0) / HALF_LIFE_S)
         return self.held_milli + (self.average_milli - self.held_milli) * kept
 
-    def weight(self, now: Instant) -> float:
-        """What it holds counts at once, or one org would take all that falls free at one moment."""
-        return self.held_milli + self.average(now)
-
 
 class Usage(Struct):
     uses: dict[tuple[str, str], Use] = {}
@@ -38,8 +34,10 @@ class Usage(Struct):
     longest_wait_s: dict[str, float] = {}
     """By type of device."""
 
-    def of(self, org: str, gpu: str) -> Use:
-        return self.uses.get((org, gpu)) or self.uses.setdefault((org, gpu), Use())
+    def weight(self, org: str, gpu: str, now: Instant) -> float:
+        """What it holds counts at once, or one org would take all that falls free at one moment."""
+        use = self.uses.get((org, gpu))
+        return use.held_milli + use.average(now) if use else 0
 
     def begin(self, org: str, ask: Ask, waited_s: float, now: Instant) -> None:
         self.longest_wait_s[ask.gpu] = max(self.longest_wait_s.get(ask.gpu, 0), waited_s)
@@ -50,6 +48,6 @@ class Usage(Struct):
 
     def _hold(self, org: str, ask: Ask, sign: int, now: Instant) -> None:
         """A job without devices counts as one device."""
-        use = self.of(org, ask.gpu)
+        use = self.uses.setdefault((org, ask.gpu), Use())
         use.average_milli, use.at = use.average(now), now
         use.held_milli += sign * (ask.count * ask.milli or WHOLE)
