@@ -81,7 +81,9 @@ def show_job(job: Job) -> None:
             "expected": local_time(job.expected_start),
             "started": local_time(job.started_at),
             "ended": local_time(job.ended_at),
-            "modelled": job.modelled_s and f"{format_time(job.modelled_s)} on real devices",
+            "modelled": f"{format_time(job.modelled_s)} on real devices"
+            if job.modelled_s
+            else None,
             "charge": charge,
             "certificate": f"podyard verify {job.id}" if job.certified else None,
         }

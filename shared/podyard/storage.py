@@ -136,7 +136,7 @@ class Storage:
 
     def uploaded_at(self, org: str, digest: str) -> Instant | None:
         found = self._one("since FROM uploads WHERE org = ? AND digest = ?", org, digest)
-        return found and found[0]
+        return found[0] if found else None
 
     def require_upload(self, org: str, digest: str) -> ev.FileStored:
         if stored := self.upload(org, digest):
