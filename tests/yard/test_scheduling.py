@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fleets import block, fleet
+from programs import shell, started
 from real_yard import sleep, until, until_state
 
 
@@ -30,16 +31,17 @@ def test_a_booking_from_its_making_to_its_certificates(yard):
 
 
 @pytest.mark.heavy
-async def test_a_gang_across_workers_outlives_a_forced_drain(own_yard):
+async def test_a_gang_that_exits_0_on_a_forced_drain_runs_again(own_yard):
     own_yard.up("--workers", "2", fleet=fleet(block(hosts=3)))
     own_yard.cli("admin", "credit", "demo", "1000")
     async with own_yard.client() as client:
-        job = await until_state(client, await client.submit(sleep(600, "h100:16")), "running")
-        assert job.hosts == ["lab/0/0", "lab/0/1"]
+        script = "trap 'exit 0' TERM; echo ready; sleep 600 & wait"
+        job = await started(client, shell(script, gpu="h100:16"))
+        assert (await client.get(job.id)).hosts == ["lab/0/0", "lab/0/1"]
         own_yard.cli("admin", "drain", "lab/0/1", "--force")
         until(lambda: own_yard.json("status", job.id)["attempts"] == 2)
         assert (await until_state(client, job, "running")).hosts == ["lab/0/0", "lab/0/2"]
         await client.stop(job.id)
         assert (await client.wait(job)).billed_s == 60
-        assert (await client.certificate(job.id, 1))["dsseEnvelope"]
+        assert [each.outcome for each in await client.files(job.id)] == ["interrupted", "stopped"]
     own_yard.assert_audit_is_clean()
