@@ -50,7 +50,10 @@ def old_jobs(numbers, model, chance):
         job, org = f"job-{number:010}", "acme" if number % 20 else "kestrel"
         labels = {"team": "speech", "sweep": str(number // 100)}
         request = replace(submitted.request, name=f"trial-{number}", labels=labels)
-        state, billed_s = "failed" if chance.random() < 0.02 else "succeeded", chance.randint(1, 600)
+        state, billed_s = (
+            "failed" if chance.random() < 0.02 else "succeeded",
+            chance.randint(1, 600),
+        )
         yield replace(submitted, job=job, org=org, request=request)
         yield replace(placed, job=job, org=org)
         yield ev.CreditHeld(job, org, 1, placed.grant.hold_ticks)
@@ -73,7 +76,10 @@ async def write_history(yard):
 
     def has_all_been_read():
         lines = httpx.get(f"{url}/metrics", timeout=60).text.splitlines()
-        return sum(line.startswith("podyard_service_lag") and line.endswith(" 0.0") for line in lines) == 6
+        return (
+            sum(line.startswith("podyard_service_lag") and line.endswith(" 0.0") for line in lines)
+            == 6
+        )
 
     until(has_all_been_read, 600)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from podyard import __version__, disk
 from podyard.certificates import verify_certificate
+from podyard.hardware.catalogue import WHOLE
 from podyard.hardware.fleet import Block, Fleet
 from podyard.hardware.specs import SPECS
 from podyard.hardware.tpu import GENERATIONS
@@ -33,6 +34,8 @@ class BlockPlan(Reply, frozen=True, kw_only=True):
     instance_type: str
     gpu: str | None
     gpus: int
+    share: float | None
+    """Where a host's device is only part of a card."""
     hosts: int
     """In each sub-block."""
     sub_blocks: int
@@ -88,6 +91,7 @@ def _block(block: Block, fleet: Fleet) -> BlockPlan:
         instance_type=block.machine,
         gpu=machine.gpu,
         gpus=machine.gpus,
+        share=None if machine.milli == WHOLE else machine.milli / WHOLE,
         hosts=block.hosts,
         sub_blocks=block.sub_blocks,
         nvlink_domains=bool(spec and spec.domain),

@@ -61,7 +61,6 @@ export const moment = (time, seconds = false) =>
 export function devices({ gpu, count: number, share, slice }) {
   if (slice) return `${gpu} ${slice.shape}`;
   if (share && !gpu.endsWith("-fraction")) return `${gpu} × ${share}`;
-  if (share > 0.125) return `${gpu.replace("-fraction", "")} × ${share}`;
   return number > 1 ? `${gpu} × ${count(number)}` : gpu;
 }
 

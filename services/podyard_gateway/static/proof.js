@@ -8,6 +8,8 @@ const LIMITS =
   "It does not prove that the result is right, or that the operator is honest: the yard checked " +
   "this against its own key. `podyard verify` checks it offline, against a key that you keep.";
 
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
 /** `matches` has the digests of files that were given too. */
 export function proofView({ simulated, predicate: said, subjects, origin, index, log_size }, matches) {
   const at = (time) => `${day(time)} ${clock(time, true)}`;
@@ -24,7 +26,7 @@ export function proofView({ simulated, predicate: said, subjects, origin, index,
     simulated && h("p.verdict.warn", h("b", "Simulated."), " The devices were simulated on a CPU, and the root of trust is software."),
     facts({
       Job: `${said.job} of ${said.org}, attempt ${said.attempt}`,
-      Task: said.task.argv ? h("code", said.task.argv.join(" ")) : said.task.kind,
+      Task: said.task.argv ? h("code", said.task.argv.map(quoted).join(" ")) : said.task.kind,
       Image: said.image?.name,
       Sandbox: said.sandbox?.tool && `${said.sandbox.tool}, ${said.sandbox.network ? "with" : "without"} a network`,
       Outcome: [said.outcome.replaceAll("_", " "), said.reason].filter(Boolean).join(". "),

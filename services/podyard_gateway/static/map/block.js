@@ -40,6 +40,8 @@ export class BlockView {
 
   /** `hosts` are those that are not idle. */
   show(hosts) {
+    // Where a host has only a share of a card, that share is all of its device.
+    if (this.block.share) for (const use of hosts.flatMap((host) => host.uses)) use.share = null;
     this.#hosts = new Map(hosts.map((host) => [host.name, host]));
     this.tally = tallyOf(hosts);
     const used = Number(this.tally.used.toFixed(1));

@@ -5,6 +5,7 @@
 // and a host's chips with the first axis fastest, as the scheduler numbers them.
 
 const CUBE = [4, 4, 4];
+const TALL_PX = 210;
 
 /** Returns the size in pixels, the `frames`, and for each host a square for each device. */
 export function layOut(block, room) {
@@ -17,8 +18,8 @@ export function layOut(block, room) {
   );
   const gap = 4;
   const fit = Math.max(1, Math.floor((room + gap) / (width + gap)));
-  const least = Math.max(Math.ceil(block.sub_blocks / fit), Math.round(Math.min(160 / height, Math.sqrt(block.sub_blocks))), 1);
-  const columns = Math.ceil(block.sub_blocks / least);
+  const tall = Math.floor(Math.min(TALL_PX / (height + gap), Math.sqrt(block.sub_blocks)));
+  const columns = Math.ceil(block.sub_blocks / Math.max(Math.ceil(block.sub_blocks / fit), tall));
 
   const frames = [];
   const hosts = [];
@@ -39,12 +40,12 @@ const pitchFor = (devices) => [[64, 11], [256, 10], [2048, 5], [Infinity, 4]].fi
 
 const range = (length, make) => Array.from({ length }, (_, index) => make(index));
 
-function rack({ gpus, hosts, sub_blocks }, pitch) {
+function rack({ gpus, hosts }, pitch) {
   const each = Math.max(1, gpus);
   const high = each >= 4 ? 2 : 1;
   const wide = Math.ceil(each / high);
   const gap = pitch > 6 ? 3 : 1;
-  const inRow = sub_blocks > 1 && hosts <= 18 ? Math.min(hosts, Math.ceil(12 / wide)) : Math.max(Math.ceil(8 / wide), Math.ceil(Math.sqrt((2 * hosts * high) / wide)));
+  const inRow = Math.max(Math.ceil((pitch > 6 ? 16 : 12) / wide), Math.ceil(Math.sqrt((2 * hosts * high) / wide)));
   return range(hosts, (host) =>
     range(each, (device) => ({
       x: (host % inRow) * (wide * pitch + gap) + (device % wide) * pitch,

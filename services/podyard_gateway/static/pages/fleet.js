@@ -54,11 +54,12 @@ function byZone(views) {
   if (!views.length) return [empty("No hosts are open to you", prose("The operator adds some with `podyard up --fleet FILE`."))];
   const zones = [...Map.groupBy(views, (view) => view.block.zone)];
   const size = ([, members]) => sum(members, (view) => view.devices);
+  const isLarge = (zone) => size(zone) > 400;
   return zones
-    .sort((a, b) => a[0].localeCompare(b[0]))
+    .sort((a, b) => isLarge(b) - isLarge(a) || a[0].localeCompare(b[0]))
     .map((zone) =>
       h(
-        size(zone) > 400 ? "section.zone.large" : "section.zone",
+        isLarge(zone) ? "section.zone.large" : "section.zone",
         h("h2", zone[0], h("small", plural(size(zone), "device"))),
         h("div.blocks", zone[1].sort((a, b) => a.height - b.height).map((view) => view.element)),
       ),

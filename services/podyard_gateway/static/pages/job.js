@@ -45,7 +45,7 @@ export function job(page) {
 
 function head(found, attempt, stop) {
   const confirm = [`Stop ${found.id}?`, "It is charged for the time that it has run, and keeps its outputs."];
-  const tries = Array.from({ length: found.attempts }, (_, at) => [at + 1, `Attempt ${at + 1}`]);
+  const tries = Array.from({ length: found.attempts + (found.state === "queued") }, (_, at) => [at + 1, `Attempt ${at + 1}`]);
   const href = (number) => link(`/jobs/${found.id}`, { attempt: number });
   return [
     h(
@@ -53,7 +53,7 @@ function head(found, attempt, stop) {
       h("h1", h("bdi", found.name ?? found.id)),
       badge(found.state),
       h("span.spring"),
-      found.attempts > 1 && tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
+      tries.length > 1 && tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
       LIVE.includes(found.state) && session.mayChange && actionButton("Stop", stop, { confirm }),
     ),
     h("section.card", timeline(found), found.reason && h("p.reason", prose(found.reason))),

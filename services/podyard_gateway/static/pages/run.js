@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
-import { count } from "../format.js";
+import { count, money } from "../format.js";
 import { keepFresh } from "../live.js";
 import { barred, card, field, form, link, options, table } from "../parts.js";
 
@@ -37,7 +37,7 @@ export function run(page) {
     h(
       "div.fields",
       field("Name", h("input", { name: "name", maxlength: 255, placeholder: "optional" })),
-      field("Limit, in minutes", h("input", { name: "minutes", type: "number", min: 1, value: 5, required: true })),
+      field("Limit, min", h("input", { name: "minutes", type: "number", min: 1, value: 5, required: true })),
     ),
   ];
 
@@ -64,7 +64,7 @@ async function submit(values, key) {
 const columns = (currency) => [
   ["GPU", "mono", (pool) => pool.gpu],
   ["Free", "number", (pool) => [count(pool.free), h("span.faint", ` / ${count(pool.total)}`)]],
-  [`${currency} an hour`, "number", (pool) => pool.hourly],
+  [`${currency} an hour`, "number", (pool) => money(pool.hourly)],
   ["Billed by", "minor", (pool) => pool.billed_by],
-  ["Zones", "note minor", (pool) => pool.zones.join(", ")],
+  ["Zones", "note minor", (pool) => h("span", { title: pool.zones.join(", ") }, pool.zones.join(", "))],
 ];
