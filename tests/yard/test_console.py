@@ -104,7 +104,8 @@ def test_run_a_job_watch_it_stop_it_and_verify_it(yard, sign_in, expect, tmp_pat
 
 def test_another_orgs_job_is_hidden_from_a_tenant_and_not_from_the_operator(yard, sign_in, expect):
     job = submit(yard, sleep(600, "v5p-8", name="secret plan"))
-    stranger, operator = sign_in(yard, "--org", yard.new_org()), sign_in(yard, "--operator")
+    org = yard.new_org()
+    stranger, operator = sign_in(yard, "--org", org), sign_in(yard, "--operator")
     for page, words in ((stranger, "Another org's job"), (operator, job)):
         expect(page.locator(".block", has_text="usc-v5p").locator(".used")).to_have_text("4/8,960")
         page.get_by_label("The hosts of usc-v5p").focus()
@@ -121,8 +122,8 @@ def test_another_orgs_job_is_hidden_from_a_tenant_and_not_from_the_operator(yard
 
     operator.keyboard.press("2")
     operator.get_by_role("searchbox").fill("secret")
-    expect(operator.locator("tbody tr")).to_have_text(re.compile(f"{job}.*demo"))
-    operator.get_by_label("Org").select_option("org1")
+    expect(operator.locator("tbody tr")).to_have_text([re.compile(f"{job}.*demo")])
+    operator.get_by_label("Org").select_option(org)
     expect(operator.locator("main")).to_contain_text("No job matches")
     yard.cli("stop", job)
     yard.cli("wait", job, status=1)
