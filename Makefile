@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 HEAVY := .venv/.heavy
+CHROMIUM ?= chromium
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-heavy test-all lint install constraints clean
+.PHONY: demo test test-heavy test-all lint install constraints chromium clean
 
 demo: $(READY)
 	@$(BIN)/podyard demo
@@ -12,7 +14,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -m "not heavy"
 
-test-heavy: $(HEAVY)
+test-heavy: $(HEAVY) chromium
 	$(BIN)/pytest -m heavy
 
 test-all: test test-heavy
@@ -36,6 +38,14 @@ $(READY): pyproject.toml constraints.txt
 $(HEAVY): $(READY)
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev,heavy]"
 	@touch $@
+
+# The console's tests drive it. It needs too many libraries to unpack into a cache.
+chromium:
+	@command -v "$(CHROMIUM)" >/dev/null || { \
+		command -v apt-get >/dev/null || { echo "Install Chromium, or set CHROMIUM to Chrome's path."; exit 1; }; \
+		echo "Installing Debian's chromium package"; \
+		$(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
 # Pins what is installed now. Run it after changing a dependency.
 constraints: $(HEAVY)

@@ -25,7 +25,9 @@ export async function request(path, query = {}, options = {}) {
   const given = Object.entries({ org: session.me?.org === "" ? session.chosen : "", ...query });
   const search = new URLSearchParams(given.filter(([, value]) => (value ?? "") !== ""));
   const headers = { Authorization: `Bearer ${token}` };
-  const response = await fetch(`api/v1${path}?${search}`, { ...options, headers }).catch(unreachable);
+  const response = await fetch(`api/v1${path}?${search}`, { ...options, headers }).catch(
+    unreachable,
+  );
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
   const refusal = new Refusal(body.error ?? UNREACHABLE);

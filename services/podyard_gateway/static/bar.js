@@ -30,7 +30,11 @@ function tools() {
     h("button.plain", { onclick, title: label, "aria-label": label }, sign);
   return h(
     "div.tools",
-    h("span.state.minor", { "data-state": feed.lost ? "failed" : "live" }, feed.lost ? "offline" : "live"),
+    h(
+      "span.state.minor",
+      { "data-state": feed.lost ? "failed" : "live" },
+      feed.lost ? "offline" : "live",
+    ),
     session.isOperator && orgChooser(),
     h("span.who", { title: role }, org ? `${user}@${org}` : user),
     tool("Light or dark", toggleTheme, "◐"),

@@ -24,7 +24,8 @@ export function dialog(title, body, action) {
 /** A button for something that can be refused. With `confirm`, it asks that first. */
 export function actionButton(label, act, { confirm, ...attributes } = {}) {
   async function onclick({ currentTarget: button }) {
-    if (button.working || (confirm && !(await dialog(confirm[0], h("p", confirm[1]), label)))) return;
+    if (button.working || (confirm && !(await dialog(confirm[0], h("p", confirm[1]), label))))
+      return;
     button.working = true;
     document.body.classList.add("working");
     await act().catch((error) => dialog("That did not work", problem(error)));

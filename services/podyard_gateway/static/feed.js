@@ -22,7 +22,11 @@ export async function listen(signal) {
 async function hear(signal, onHeard) {
   const silence = new AbortController();
   let timer = setTimeout(() => silence.abort(), SILENCE_MS);
-  const response = await request("/events", {}, { signal: AbortSignal.any([signal, silence.signal]) });
+  const response = await request(
+    "/events",
+    {},
+    { signal: AbortSignal.any([signal, silence.signal]) },
+  );
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   while (!document.hidden) {
     const { done, value } = await reader.read();

@@ -11,7 +11,10 @@ export function money(amount) {
   if (amount === null) return "";
   const value = Number(amount);
   const digits = value && Math.abs(value) < 0.01 ? 4 : 2;
-  return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  return value.toLocaleString("en", {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+  });
 }
 
 export function duration(seconds) {

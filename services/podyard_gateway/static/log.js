@@ -24,14 +24,19 @@ export function logView(path, query, knownBytes, left) {
     let added = decoders[stream].decode(bytes, { stream: true });
     if (!added) return;
     let last = text.lastChild;
-    if (last?.className === stream && (last.textContent.length < 4096 || !last.textContent.endsWith("\n"))) {
+    if (
+      last?.className === stream &&
+      (last.textContent.length < 4096 || !last.textContent.endsWith("\n"))
+    ) {
       kept -= last.textContent.length;
       added = last.textContent + added;
     } else {
       text.append((last = h("span", { class: stream })));
     }
     const lines = added.replace(ESCAPES, "").replaceAll("\r\n", "\n").split("\n");
-    const shown = lines.map((line) => line.slice(line.lastIndexOf("\r", line.length - 2) + 1)).join("\n");
+    const shown = lines
+      .map((line) => line.slice(line.lastIndexOf("\r", line.length - 2) + 1))
+      .join("\n");
     cut ||= shown.length > KEPT;
     last.textContent = shown.slice(-KEPT);
     kept += last.textContent.length;

@@ -8,7 +8,8 @@ export const link = (path, query = {}) => {
   return `#${path}${search.size ? "?" : ""}${search}`;
 };
 
-export const badge = (state) => h("span.state", { "data-state": state }, state.replaceAll("_", " "));
+export const badge = (state) =>
+  h("span.state", { "data-state": state }, state.replaceAll("_", " "));
 
 /** A message, with the commands between its backticks set as code. */
 export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
@@ -43,8 +44,18 @@ export function table(columns, rows) {
     "div.scroll",
     h(
       "table",
-      h("thead", h("tr", shown.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)))),
-      h("tbody", { onclick: follow }, rows.map((row) => h("tr", cells(row)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          shown.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        { onclick: follow },
+        rows.map((row) => h("tr", cells(row))),
+      ),
     ),
   );
 }
@@ -88,12 +99,19 @@ export function form(action, send, ...fields) {
     }
     button.disabled = false;
   }
-  return h("form", { onsubmit, oninput: () => (key = null) }, fields, h("div.send", button), outcome);
+  return h(
+    "form",
+    { onsubmit, oninput: () => (key = null) },
+    fields,
+    h("div.send", button),
+    outcome,
+  );
 }
 
 /** Why this visitor cannot do `what`, or null. */
 export function barred(what) {
-  if (!session.org) return empty("Choose an org", `Pick one at the top of the page to ${what} for it.`);
+  if (!session.org)
+    return empty("Choose an org", `Pick one at the top of the page to ${what} for it.`);
   if (session.mayChange) return null;
   return empty("You are a viewer", `Only a member or an admin can ${what}.`);
 }

@@ -8,27 +8,51 @@ const LIMITS =
   "It does not prove that the result is right, or that the operator is honest: the yard checked " +
   "this against its own key. `podyard verify` checks it offline, against a key that you keep.";
 
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quoted = (word) =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 /** `matches` has the digests of files that were given too. */
-export function proofView({ simulated, predicate: said, subjects, origin, index, log_size }, matches) {
+export function proofView(
+  { simulated, predicate: said, subjects, origin, index, log_size },
+  matches,
+) {
   const at = (time) => `${day(time)} ${clock(time, true)}`;
   const used = devices({ ...said, slice: said.slice && { shape: said.slice } });
   const tax = said.price.taxIncluded ? `, ${said.price.taxIncluded.name} included` : "";
   const columns = [
     ["File", "mono note", ([name]) => h("bdi", name)],
-    ["SHA-256", "mono faint minor", ([, digest]) => h("span", { title: digest }, digest.slice(7, 31))],
-    matches && ["Yours", "", ([, digest]) => (matches.has(digest) ? h("b.good", "matches") : h("span.faint", "not checked"))],
+    [
+      "SHA-256",
+      "mono faint minor",
+      ([, digest]) => h("span", { title: digest }, digest.slice(7, 31)),
+    ],
+    matches && [
+      "Yours",
+      "",
+      ([, digest]) =>
+        matches.has(digest) ? h("b.good", "matches") : h("span.faint", "not checked"),
+    ],
   ];
   return h(
     "div.proof",
-    h("p.verdict.good", h("b", "Verified."), " The signature is sound, and the statement is in this yard's log."),
-    simulated && h("p.verdict.warn", h("b", "Simulated."), " The devices were simulated on a CPU, and the root of trust is software."),
+    h(
+      "p.verdict.good",
+      h("b", "Verified."),
+      " The signature is sound, and the statement is in this yard's log.",
+    ),
+    simulated &&
+      h(
+        "p.verdict.warn",
+        h("b", "Simulated."),
+        " The devices were simulated on a CPU, and the root of trust is software.",
+      ),
     facts({
       Job: `${said.job} of ${said.org}, attempt ${said.attempt}`,
       Task: said.task.argv ? h("code", said.task.argv.map(quoted).join(" ")) : said.task.kind,
       Image: said.image?.name,
-      Sandbox: said.sandbox?.tool && `${said.sandbox.tool}, ${said.sandbox.network ? "with" : "without"} a network`,
+      Sandbox:
+        said.sandbox?.tool &&
+        `${said.sandbox.tool}, ${said.sandbox.network ? "with" : "without"} a network`,
       Outcome: [said.outcome.replaceAll("_", " "), said.reason].filter(Boolean).join(". "),
       "Ran on": `${used} on ${said.instanceType} in ${said.zone} (${hosts(said.hosts)})`,
       When: `${at(said.startedAt)} to ${at(said.endedAt)}`,

@@ -9,7 +9,12 @@ export function timeline(job) {
   const waited = duration(secondsBetween(job.submitted_at, job.started_at ?? job.ended_at));
   const submitted = step("Submitted", true, moment(job.submitted_at, true), `by ${job.user}`);
   if (job.ended_at && !job.started_at) {
-    const ended = step("Ended", true, moment(job.ended_at, true), `waited ${waited}, and did not run`);
+    const ended = step(
+      "Ended",
+      true,
+      moment(job.ended_at, true),
+      `waited ${waited}, and did not run`,
+    );
     return h("ol.timeline", submitted, ended);
   }
 
@@ -26,7 +31,12 @@ export function timeline(job) {
     job.ended_at
       ? step("Ended", true, moment(job.ended_at, true), `after ${ran}`)
       : step("Ends", false, limit, ran && `has run ${ran}`),
-    step("Charged", charged, charged && `${job.currency} ${money(job.charge)}`, charged && `for ${duration(job.billed_s)}`),
+    step(
+      "Charged",
+      charged,
+      charged && `${job.currency} ${money(job.charge)}`,
+      charged && `for ${duration(job.billed_s)}`,
+    ),
     step("Certified", job.certified, job.certified && "in the yard's log"),
   );
 }

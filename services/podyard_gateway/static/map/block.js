@@ -14,7 +14,13 @@ const PADDING = 24;
 export class BlockView {
   #hosts = new Map();
   #used = h("span.used");
-  #layout; #canvas; #tip; #onMark; #marked; #cursor; #use;
+  #layout;
+  #canvas;
+  #tip;
+  #onMark;
+  #marked;
+  #cursor;
+  #use;
 
   constructor(block, room, tip, onMark) {
     this.block = block;
@@ -72,14 +78,18 @@ export class BlockView {
     if (!cursor) return patch(this.#tip);
     const box = this.#canvas.getBoundingClientRect();
     const [{ x, y }, scale] = [cursor.squares[device], box.width / this.#layout.width];
-    showTip(this.#tip, cursor.name, this.block, host, { left: box.left + x * scale, top: box.top + y * scale });
+    showTip(this.#tip, cursor.name, this.block, host, {
+      left: box.left + x * scale,
+      top: box.top + y * scale,
+    });
   }
 
   /** The host and device under the pointer. */
   #under({ offsetX, offsetY }) {
     const { hosts, pitch, width } = this.#layout;
     const [x, y] = [offsetX, offsetY].map((at) => (at * width) / this.#canvas.clientWidth);
-    const holds = (square) => x >= square.x && x < square.x + pitch + 1 && y >= square.y && y < square.y + pitch + 1;
+    const holds = (square) =>
+      x >= square.x && x < square.x + pitch + 1 && y >= square.y && y < square.y + pitch + 1;
     const host = hosts.find(({ squares }) => squares.some(holds));
     return host && [host, host.squares.findIndex(holds)];
   }
@@ -112,10 +122,21 @@ export class BlockView {
   }
 }
 
-function describe({ gpu, gpus, hosts, sub_blocks, topology, nvlink_domains, instance_type, reservation }) {
+function describe({
+  gpu,
+  gpus,
+  hosts,
+  sub_blocks,
+  topology,
+  nvlink_domains,
+  instance_type,
+  reservation,
+}) {
   const words = [];
-  if (topology) words.push(`${gpu} pod`, topology.join("×"), sub_blocks > 1 && plural(sub_blocks, "cube"));
-  else if (nvlink_domains) words.push(gpu, `${plural(sub_blocks, "NVLink domain")} of ${hosts * gpus}`);
+  if (topology)
+    words.push(`${gpu} pod`, topology.join("×"), sub_blocks > 1 && plural(sub_blocks, "cube"));
+  else if (nvlink_domains)
+    words.push(gpu, `${plural(sub_blocks, "NVLink domain")} of ${hosts * gpus}`);
   else words.push(gpus > 1 ? gpu : instance_type, gpus > 1 && plural(hosts * sub_blocks, "host"));
   return [...words, reservation && `reserved as ${reservation}`].filter(Boolean).join(" · ");
 }

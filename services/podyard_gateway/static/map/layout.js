@@ -14,7 +14,8 @@ export function layOut(block, room) {
   const inner = block.topology ? pod(block, pitch) : rack(block, pitch);
   const pad = block.sub_blocks > 1 && !block.topology ? 3 : 0;
   const [width, height] = ["x", "y"].map(
-    (axis) => inner.flat().reduce((most, square) => Math.max(most, square[axis]), 0) + pitch - 1 + 2 * pad,
+    (axis) =>
+      inner.flat().reduce((most, square) => Math.max(most, square[axis]), 0) + pitch - 1 + 2 * pad,
   );
   const gap = 4;
   const fit = Math.max(1, Math.floor((room + gap) / (width + gap)));
@@ -33,10 +34,22 @@ export function layOut(block, room) {
     });
   }
   const rows = Math.ceil(block.sub_blocks / columns);
-  return { pitch, frames, hosts, width: columns * (width + gap) - gap, height: rows * (height + gap) - gap };
+  return {
+    pitch,
+    frames,
+    hosts,
+    width: columns * (width + gap) - gap,
+    height: rows * (height + gap) - gap,
+  };
 }
 
-const pitchFor = (devices) => [[64, 11], [256, 10], [2048, 5], [Infinity, 4]].find(([most]) => devices <= most)[1];
+const pitchFor = (devices) =>
+  [
+    [64, 11],
+    [256, 10],
+    [2048, 5],
+    [Infinity, 4],
+  ].find(([most]) => devices <= most)[1];
 
 const range = (length, make) => Array.from({ length }, (_, index) => make(index));
 
@@ -45,7 +58,10 @@ function rack({ gpus, hosts }, pitch) {
   const high = each >= 4 ? 2 : 1;
   const wide = Math.ceil(each / high);
   const gap = pitch > 6 ? 3 : 1;
-  const inRow = Math.max(Math.ceil((pitch > 6 ? 16 : 12) / wide), Math.ceil(Math.sqrt((2 * hosts * high) / wide)));
+  const inRow = Math.max(
+    Math.ceil((pitch > 6 ? 16 : 12) / wide),
+    Math.ceil(Math.sqrt((2 * hosts * high) / wide)),
+  );
   return range(hosts, (host) =>
     range(each, (device) => ({
       x: (host % inRow) * (wide * pitch + gap) + (device % wide) * pitch,
@@ -60,7 +76,9 @@ function pod({ topology, host_shape, hosts, gpus, sub_blocks }, pitch) {
   return range(hosts, (host) => {
     const origin = digits(host, counts.toReversed()).reverse();
     return range(gpus, (chip) => {
-      const [x, y, z = 0] = digits(chip, host_shape).map((at, axis) => at + origin[axis] * host_shape[axis]);
+      const [x, y, z = 0] = digits(chip, host_shape).map(
+        (at, axis) => at + origin[axis] * host_shape[axis],
+      );
       return { x: ((z % 2) * cell[0] + x) * pitch, y: (Math.floor(z / 2) * cell[1] + y) * pitch };
     });
   });

@@ -19,7 +19,8 @@ export function paint(canvas, layout, hosts, marked, cursor) {
   const colourOf = (use) => (holderOf(use) === marked ? "marked" : shadeOf(use));
   pen.scale(scale, scale);
   pen.strokeStyle = colour("frame");
-  for (const frame of layout.frames) pen.strokeRect(frame.x + 0.5, frame.y + 0.5, frame.width - 1, frame.height - 1);
+  for (const frame of layout.frames)
+    pen.strokeRect(frame.x + 0.5, frame.y + 0.5, frame.width - 1, frame.height - 1);
 
   const whole = new Map();
   const place = (x, y) => x * 65536 + y;
@@ -56,7 +57,12 @@ export function paint(canvas, layout, hosts, marked, cursor) {
     const [xs, ys] = ["x", "y"].map((axis) => cursor.squares.map((square) => square[axis]));
     const [x, y] = [Math.min(...xs), Math.min(...ys)];
     pen.strokeStyle = colour("cursor");
-    pen.strokeRect(x + 0.5, y + 0.5, Math.max(...xs) - x + side - 1, Math.max(...ys) - y + side - 1);
+    pen.strokeRect(
+      x + 0.5,
+      y + 0.5,
+      Math.max(...xs) - x + side - 1,
+      Math.max(...ys) - y + side - 1,
+    );
   }
 }
 

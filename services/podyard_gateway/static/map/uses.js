@@ -23,7 +23,8 @@ export function tallyOf(hosts) {
     for (const use of host.uses) {
       tally[use.kind].add(holderOf(use));
       if (kindOf(use) === "later") continue;
-      for (const device of use.devices) taken.set(device, (taken.get(device) ?? 0) + (use.share ?? 1));
+      for (const device of use.devices)
+        taken.set(device, (taken.get(device) ?? 0) + (use.share ?? 1));
     }
     for (const share of taken.values()) tally.used += Math.min(share, 1);
   }

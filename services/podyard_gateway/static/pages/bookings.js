@@ -12,23 +12,46 @@ export function bookings(page) {
   const list = h("div");
   const refresh = keepFresh(page, async () => {
     const found = await get("/bookings", { before: page.query.before, limit: 50 });
-    const none = empty("No bookings yet", "A booking sets devices aside for a window of time. Make one here, or with ", h("code", "podyard book"), ".");
-    patch(list, found.bookings.length ? rows(found.bookings, refresh) : none, pager("/bookings", page.query, found.next));
+    const none = empty(
+      "No bookings yet",
+      "A booking sets devices aside for a window of time. Make one here, or with ",
+      h("code", "podyard book"),
+      ".",
+    );
+    patch(
+      list,
+      found.bookings.length ? rows(found.bookings, refresh) : none,
+      pager("/bookings", page.query, found.next),
+    );
   });
-  const head = h("div.head", h("h1", "Bookings"), h("span.faint", `Times are in ${session.me.timezone}.`));
-  return [head, h("div.stack", !barred("book") && card("Book devices", bookingForm(refresh)), list)];
+  const head = h(
+    "div.head",
+    h("h1", "Bookings"),
+    h("span.faint", `Times are in ${session.me.timezone}.`),
+  );
+  return [
+    head,
+    h("div.stack", !barred("book") && card("Book devices", bookingForm(refresh)), list),
+  ];
 }
 
 function rows(found, refresh) {
   function stop({ id, org, state }) {
-    const effect = state === "booked" ? "It has not begun, so it is refunded." : "Its jobs end, and nothing is refunded.";
+    const effect =
+      state === "booked"
+        ? "It has not begun, so it is refunded."
+        : "Its jobs end, and nothing is refunded.";
     const act = () => post(`/bookings/${id}/stop`, {}, { org }).then(refresh);
     const open = session.mayChange && ["booked", "active"].includes(state);
     return open && actionButton("Stop", act, { confirm: [`Stop ${id}?`, effect] });
   }
   return table(
     [
-      ["Booking", "mono minor", ({ id }) => h("a.row", { href: link("/jobs", { q: id }), title: "Its jobs" }, id)],
+      [
+        "Booking",
+        "mono minor",
+        ({ id }) => h("a.row", { href: link("/jobs", { q: id }), title: "Its jobs" }, id),
+      ],
       !session.org && ["Org", "minor", (each) => each.org],
       ["Name", "name minor", (each) => h("bdi", each.name)],
       ["State", "", (each) => badge(each.state)],

@@ -19,14 +19,22 @@ export function credit(page) {
   const body = h("div.stack");
   const range = Object.hasOwn(RANGES, page.query.range) ? page.query.range : "day";
   keepFresh(page, async () => patch(body, await (session.org ? account(range) : everyOrg())));
-  return [h("div.head", h("h1", "Credit")), h("div.stack", body, Boolean(session.org) && documents())];
+  return [
+    h("div.head", h("h1", "Credit")),
+    h("div.stack", body, Boolean(session.org) && documents()),
+  ];
 }
 
 async function account(range) {
   const { step_s, steps } = RANGES[range];
-  const [balance, spending] = await Promise.all([get("/balance"), get("/spending", { step_s, steps })]);
+  const [balance, spending] = await Promise.all([
+    get("/balance"),
+    get("/spending", { step_s, steps }),
+  ]);
   const { currency, tax } = balance;
-  const titles = Object.fromEntries(Object.entries(RANGES).map(([name, { title }]) => [name, title]));
+  const titles = Object.fromEntries(
+    Object.entries(RANGES).map(([name, { title }]) => [name, title]),
+  );
   const total = spending.steps.reduce((sum, step) => sum + Number(step.amount), 0);
   const topUp = `There is no credit to spend. The operator adds some with \`podyard admin credit ${balance.org} AMOUNT\`.`;
   return [
@@ -36,11 +44,20 @@ async function account(range) {
       figure("Available", money(balance.available), currency),
       figure("Held", money(balance.held), "for running jobs' limits"),
       figure("Balance", money(balance.balance), "available and held"),
-      figure("Spent in all", money(balance.spent), tax && `with ${money(tax.amount)} of ${tax.name}`),
+      figure(
+        "Spent in all",
+        money(balance.spent),
+        tax && `with ${money(tax.amount)} of ${tax.name}`,
+      ),
     ),
     h(
       "section.card",
-      h("div.head", h("h2", `Spent: ${currency} ${money(total)}`), h("span.spring"), tabs("Period", titles, range, (name) => link("/credit", { range: name }))),
+      h(
+        "div.head",
+        h("h2", `Spent: ${currency} ${money(total)}`),
+        h("span.spring"),
+        tabs("Period", titles, range, (name) => link("/credit", { range: name })),
+      ),
       spendChart(spending),
     ),
   ];
@@ -48,8 +65,14 @@ async function account(range) {
 
 function documents() {
   const [year, number] = day(Date.now()).split("-").map(Number);
-  const months = Array.from({ length: 24 }, (_, back) => new Date(Date.UTC(year, number - 1 - back)).toISOString().slice(0, 7));
-  const month = h("select", { "aria-label": "Month" }, options(Object.fromEntries(months.map((each) => [each, each]))));
+  const months = Array.from({ length: 24 }, (_, back) =>
+    new Date(Date.UTC(year, number - 1 - back)).toISOString().slice(0, 7),
+  );
+  const month = h(
+    "select",
+    { "aria-label": "Month" },
+    options(Object.fromEntries(months.map((each) => [each, each]))),
+  );
   const offer = (label, path, kind, query) =>
     actionButton(label, () => {
       const name = `${kind}-${session.org}-${month.value}.${path.split(".")[1]}`;
@@ -77,7 +100,22 @@ async function everyOrg() {
     };
     return h("a.row", { href: "#/credit", onclick }, org);
   };
-  const users = (org) => Object.entries(org.users).map(([user, role]) => `${user} (${role})`).join(", ");
-  const columns = [["Org", "", open], ["Users", "note", users], [`Balance, ${orgs[0]?.currency}`, "number", (org) => money(org.balance)]];
-  return [table(columns, orgs), h("p.faint", prose("Open an org for its spending and documents. `podyard admin credit ORG AMOUNT` tops one up."))];
+  const users = (org) =>
+    Object.entries(org.users)
+      .map(([user, role]) => `${user} (${role})`)
+      .join(", ");
+  const columns = [
+    ["Org", "", open],
+    ["Users", "note", users],
+    [`Balance, ${orgs[0]?.currency}`, "number", (org) => money(org.balance)],
+  ];
+  return [
+    table(columns, orgs),
+    h(
+      "p.faint",
+      prose(
+        "Open an org for its spending and documents. `podyard admin credit ORG AMOUNT` tops one up.",
+      ),
+    ),
+  ];
 }

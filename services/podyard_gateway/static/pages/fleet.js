@@ -34,13 +34,24 @@ export function fleet(page) {
   const { signal } = page;
   addEventListener("resize", refresh, { signal });
   addEventListener("themechange", () => views.forEach((view) => view.paint()), { signal });
-  return [h("div.head", h("h1", "Fleet"), h("span.faint", "Simulated devices"), h("span.spring"), legend()), totals, zones, tip];
+  return [
+    h(
+      "div.head",
+      h("h1", "Fleet"),
+      h("span.faint", "Simulated devices"),
+      h("span.spring"),
+      legend(),
+    ),
+    totals,
+    zones,
+    tip,
+  ];
 }
 
 /** Idle hosts are most of a large fleet, and its plan says all there is to say of them. */
 async function hostsOfNote() {
   const hosts = [];
-  for (let offset = 0; offset !== null; ) {
+  for (let offset = 0; offset !== null;) {
     const found = await get("/hosts", { idle: false, limit: 1000, offset });
     hosts.push(...found.hosts);
     offset = found.next;
@@ -51,7 +62,13 @@ async function hostsOfNote() {
 const sum = (views, of) => views.reduce((total, view) => total + of(view), 0);
 
 function byZone(views) {
-  if (!views.length) return [empty("No hosts are open to you", prose("The operator adds some with `podyard up --fleet FILE`."))];
+  if (!views.length)
+    return [
+      empty(
+        "No hosts are open to you",
+        prose("The operator adds some with `podyard up --fleet FILE`."),
+      ),
+    ];
   const zones = [...Map.groupBy(views, (view) => view.block.zone)];
   const size = ([, members]) => sum(members, (view) => view.devices);
   const isLarge = (zone) => size(zone) > 400;
@@ -61,17 +78,34 @@ function byZone(views) {
       h(
         isLarge(zone) ? "section.zone.large" : "section.zone",
         h("h2", zone[0], h("small", plural(size(zone), "device"))),
-        h("div.blocks", zone[1].sort((a, b) => a.height - b.height).map((view) => view.element)),
+        h(
+          "div.blocks",
+          zone[1].sort((a, b) => a.height - b.height).map((view) => view.element),
+        ),
       ),
     );
 }
 
 function summary(views) {
-  const [devices, used] = [sum(views, (view) => view.devices), sum(views, (view) => view.tally.used)];
+  const [devices, used] = [
+    sum(views, (view) => view.devices),
+    sum(views, (view) => view.tally.used),
+  ];
   const of = (kind) => new Set(views.flatMap((view) => [...view.tally[kind]])).size;
   return [
-    figure("Devices", count(devices), `on ${plural(sum(views, (view) => view.hostCount), "host")}`),
-    figure("In use", `${devices ? Math.round((100 * used) / devices) : 0}%`, plural(Math.round(used), "device")),
+    figure(
+      "Devices",
+      count(devices),
+      `on ${plural(
+        sum(views, (view) => view.hostCount),
+        "host",
+      )}`,
+    ),
+    figure(
+      "In use",
+      `${devices ? Math.round((100 * used) / devices) : 0}%`,
+      plural(Math.round(used), "device"),
+    ),
     figure("Jobs", count(of("job")), `and ${plural(of("instance"), "group instance")}`),
     figure("Bookings", count(of("booking")), "running or to come"),
     figure("Out of service", count(sum(views, (view) => view.tally.out)), "hosts"),
@@ -90,5 +124,8 @@ function legend() {
     down: "Down",
   };
   const entries = Object.entries(kinds).filter(([, title]) => title);
-  return h("ul.legend", entries.map(([kind, title]) => h("li", { "data-kind": kind }, title)));
+  return h(
+    "ul.legend",
+    entries.map(([kind, title]) => h("li", { "data-kind": kind }, title)),
+  );
 }

@@ -24,7 +24,10 @@ export function job(page) {
     const found = await get(path, { org: null });
     const attempt = Number(page.query.attempt) || found.attempts + (found.state === "queued") || 1;
     const query = { org: found.org, attempt };
-    patch(top, head(found, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)));
+    patch(
+      top,
+      head(found, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)),
+    );
     patch(side, card("Details", details(found)));
 
     const left = await filesLeft(path, query);
@@ -44,8 +47,14 @@ export function job(page) {
 }
 
 function head(found, attempt, stop) {
-  const confirm = [`Stop ${found.id}?`, "It is charged for the time that it has run, and keeps its outputs."];
-  const tries = Array.from({ length: found.attempts + (found.state === "queued") }, (_, at) => [at + 1, `Attempt ${at + 1}`]);
+  const confirm = [
+    `Stop ${found.id}?`,
+    "It is charged for the time that it has run, and keeps its outputs.",
+  ];
+  const tries = Array.from({ length: found.attempts + (found.state === "queued") }, (_, at) => [
+    at + 1,
+    `Attempt ${at + 1}`,
+  ]);
   const href = (number) => link(`/jobs/${found.id}`, { attempt: number });
   return [
     h(
@@ -77,7 +86,9 @@ const details = (found) =>
     "Exit code": found.exit_code,
     Modelled: found.modelled_s && `${(found.modelled_s * 1000).toPrecision(3)} ms on real devices`,
     Billed: found.billed_s !== null && duration(found.billed_s),
-    Charge: found.charge && h("span", { title: found.charge }, `${found.currency} ${money(found.charge)}`),
+    Charge:
+      found.charge &&
+      h("span", { title: found.charge }, `${found.currency} ${money(found.charge)}`),
     Labels: labels(found.labels),
   });
 
@@ -105,11 +116,16 @@ function outputs(path, query, { files, gone }) {
   };
   const columns = [
     ["Name", "mono note", ({ name }) => h("bdi", { title: name }, name)],
-    ["SHA-256", "mono faint minor", ({ digest }) => h("span", { title: digest }, digest.slice(7, 19))],
+    [
+      "SHA-256",
+      "mono faint minor",
+      ({ digest }) => h("span", { title: digest }, digest.slice(7, 19)),
+    ],
     ["Size", "number", (file) => size(file.size)],
     ["", "number", save],
   ];
-  const more = files.length > 200 && h("p.faint", prose("These are the first 200. `podyard pull` gets all."));
+  const more =
+    files.length > 200 && h("p.faint", prose("These are the first 200. `podyard pull` gets all."));
   return card("Files", table(columns, files.slice(0, 200)), more);
 }
 
@@ -120,6 +136,9 @@ function certificate(path, query) {
     patch(result, await post("/verify", body).then(proofView, problem));
   }
   const save = () => download(`${path}/certificate`, query, "certificate.json");
-  const buttons = [actionButton("Verify", check), actionButton("Download", save, { "aria-label": "Download the certificate" })];
+  const buttons = [
+    actionButton("Verify", check),
+    actionButton("Download", save, { "aria-label": "Download the certificate" }),
+  ];
   return card("Certificate", h("div.send", buttons), result);
 }

@@ -7,7 +7,17 @@ import { keepFresh } from "../live.js";
 import { badge, empty, link, options, pager, prose, table } from "../parts.js";
 import { session } from "../session.js";
 
-const STATES = ["queued", "starting", "running", "succeeded", "failed", "stopped", "timed_out", "out_of_credit", "lost"];
+const STATES = [
+  "queued",
+  "starting",
+  "running",
+  "succeeded",
+  "failed",
+  "stopped",
+  "timed_out",
+  "out_of_credit",
+  "lost",
+];
 const JOB_ID = /^job-[0-9a-z]{10}$/;
 
 export function jobs(page) {
@@ -17,7 +27,11 @@ export function jobs(page) {
     const asked = query;
     const found = await find(asked);
     if (asked !== query) return;
-    patch(list, found.jobs.length ? rows(found.jobs) : none(query), pager("/jobs", query, found.next));
+    patch(
+      list,
+      found.jobs.length ? rows(found.jobs) : none(query),
+      pager("/jobs", query, found.next),
+    );
   });
 
   const filter = ({ target }) => {
@@ -30,8 +44,19 @@ export function jobs(page) {
   const head = h(
     "div.head",
     h("h1", "Jobs"),
-    h("input", { type: "search", name: "q", value: query.q, placeholder: hint, "aria-label": hint, oninput: filter }),
-    h("select", { name: "state", "aria-label": "State", onchange: filter }, options({ "": "Any state", ...states }, query.state)),
+    h("input", {
+      type: "search",
+      name: "q",
+      value: query.q,
+      placeholder: hint,
+      "aria-label": hint,
+      oninput: filter,
+    }),
+    h(
+      "select",
+      { name: "state", "aria-label": "State", onchange: filter },
+      options({ "": "Any state", ...states }, query.state),
+    ),
   );
   return [head, list];
 }
@@ -57,11 +82,19 @@ const rows = (found) =>
     [
       ["Job", "mono", (job) => h("a.row", { href: link(`/jobs/${job.id}`) }, job.id)],
       !session.org && ["Org", "minor", (job) => job.org],
-      ["Name", "name minor", (job) => h("bdi", { title: job.name }, job.name ?? h("span.faint", job.task))],
+      [
+        "Name",
+        "name minor",
+        (job) => h("bdi", { title: job.name }, job.name ?? h("span.faint", job.task)),
+      ],
       ["State", "", (job) => badge(job.state)],
       ["Devices", "", devices],
       ["Submitted", "minor", (job) => moment(job.submitted_at, true)],
-      ["Ran", "number minor", (job) => job.started_at && duration(secondsBetween(job.started_at, job.ended_at))],
+      [
+        "Ran",
+        "number minor",
+        (job) => job.started_at && duration(secondsBetween(job.started_at, job.ended_at)),
+      ],
       [found[0].currency, "number minor", (job) => money(job.charge)],
       ["Note", "note minor", note],
     ],
@@ -70,10 +103,20 @@ const rows = (found) =>
 
 function note(job) {
   const until = job.expected_start && h("b", `Starts by ${moment(job.expected_start)}. `);
-  return h("span", { title: job.reason }, until, job.reason ?? (job.state === "running" && job.zone));
+  return h(
+    "span",
+    { title: job.reason },
+    until,
+    job.reason ?? (job.state === "running" && job.zone),
+  );
 }
 
 function none({ q, state, before }) {
-  if (q || state || before) return empty("No job matches", h("a", { href: "#/jobs?" }, "Show all jobs"));
-  return empty("No jobs yet", h("a", { href: "#/run" }, "Run a sample"), prose(", or try `podyard run --help`."));
+  if (q || state || before)
+    return empty("No job matches", h("a", { href: "#/jobs?" }, "Show all jobs"));
+  return empty(
+    "No jobs yet",
+    h("a", { href: "#/run" }, "Run a sample"),
+    prose(", or try `podyard run --help`."),
+  );
 }

@@ -18,7 +18,12 @@ export function verify({ signal }) {
     "label.drop",
     h("input", { type: "file", multiple: true, onchange }),
     h("b", "Drop a certificate here, or choose one"),
-    h("span", prose("`podyard pull` writes it as certificate.json. Add the job's files to check them too; they stay in this browser.")),
+    h(
+      "span",
+      prose(
+        "`podyard pull` writes it as certificate.json. Add the job's files to check them too; they stay in this browser.",
+      ),
+    ),
   );
   const drag = (event) => {
     event.preventDefault();
@@ -30,7 +35,8 @@ export function verify({ signal }) {
 }
 
 async function examine(files) {
-  const certificate = files.length === 1 ? files[0] : files.find(({ name }) => /^certificate.*\.json$/i.test(name));
+  const certificate =
+    files.length === 1 ? files[0] : files.find(({ name }) => /^certificate.*\.json$/i.test(name));
   if (!certificate) throw new Error("None of these files is named certificate.json.");
   const proof = await post("/verify", certificate);
   const others = files.filter((file) => file !== certificate);
@@ -38,7 +44,10 @@ async function examine(files) {
   const vouched = new Set(Object.values(proof.subjects));
   const strangers = others.filter((_, at) => !vouched.has(digests[at])).map(({ name }) => name);
   const mismatch = `The certificate does not vouch for ${strangers.join(", ")}: changed, or not this job's.`;
-  return [strangers.length > 0 && h("p.problem", { role: "alert" }, mismatch), proofView(proof, new Set(digests))];
+  return [
+    strangers.length > 0 && h("p.problem", { role: "alert" }, mismatch),
+    proofView(proof, new Set(digests)),
+  ];
 }
 
 async function digest(file) {
