@@ -53,6 +53,15 @@ class BillingState(CoreState):
 
 class Billing(Core[BillingState]):
     state_type = BillingState
+    ignores = frozenset(
+        {
+            ev.ChallengeIssued,
+            ev.InstancesReset,
+            ev.AttemptAdmitted,
+            ev.AttemptEnded,
+            ev.JobCertified,
+        }
+    )
 
     def __init__(self, state: BillingState, history: sqlite3.Connection) -> None:
         super().__init__(state, history)

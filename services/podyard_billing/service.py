@@ -34,9 +34,9 @@ async def _keep_accounts(home: Home, leader: Leader[Billing]) -> None:
             accounts.put_nowait(("", authority.yard_jwt(revoked)))
 
     def watch(event: ev.Event) -> None:
-        if isinstance(event, ev.OrgAdded | ev.UserRemoved):
+        if type(event) is ev.OrgAdded or type(event) is ev.UserRemoved:
             mint(event.org)
-        elif isinstance(event, ev.WorkerRemoved):
+        elif type(event) is ev.WorkerRemoved:
             mint_the_yards_own()
 
     async def push_all() -> None:

@@ -46,6 +46,17 @@ class CapacityState(CoreState):
 
 class Capacity(Core[CapacityState]):
     state_type = CapacityState
+    ignores = frozenset(
+        {
+            ev.JobSubmitted,
+            ev.CreditHeld,
+            ev.ChallengeIssued,
+            ev.InstancesReset,
+            ev.AttemptEnded,
+            ev.JobCharged,
+            ev.JobCertified,
+        }
+    )
 
     def __init__(
         self, state: CapacityState, history: sqlite3.Connection, wanted: Declaration

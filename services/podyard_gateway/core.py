@@ -9,7 +9,7 @@ import msgspec
 from podyard.bus.core import Core, CoreState, Handler
 from podyard.certificates.statement import subjects
 from podyard.errors import Code, PodyardError
-from podyard.lifecycle import JobRecord, Jobs
+from podyard.lifecycle import ADMISSION, JobRecord, Jobs
 from podyard.messages import events as ev
 from podyard.messages import programs
 from podyard.messages.api import Caller, Endpoint, no_such_job
@@ -38,6 +38,7 @@ class GatewayState(CoreState):
 
 class Gateway(Core[GatewayState]):
     state_type = GatewayState
+    ignores = ADMISSION
 
     def __init__(self, state: GatewayState, history: sqlite3.Connection) -> None:
         super().__init__(state, history)

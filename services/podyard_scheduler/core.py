@@ -10,7 +10,7 @@ from typing import Any
 from podyard.bus.core import Answer, Core, Handler
 from podyard.errors import Code, PodyardError
 from podyard.hardware.names import Ask
-from podyard.lifecycle import JobRecord
+from podyard.lifecycle import ADMISSION, JobRecord
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
@@ -52,6 +52,7 @@ _ABOUT_GROUPS = {ev.GroupDeclared, ev.GroupRemoved, ev.InstanceRequested, ev.Ins
 
 class Scheduler(Core[SchedulerState]):
     state_type = SchedulerState
+    ignores = ADMISSION
 
     def __init__(
         self,

@@ -73,7 +73,8 @@ class AttemptRun:
         """The journal has said something of the attempt. Once closed, nothing it does counts."""
         self._news.set()
         if self.attempt.closed:
-            self._whole.cancel()
+            if not self.reported:
+                self._whole.cancel()
         elif isinstance(event, ev.LimitExtended) and self._paid_from is not None:
             self._step.deadline = self._paid_from + event.limit_s
         elif isinstance(event, ev.AttemptStarted) and not self._leads:
@@ -96,7 +97,7 @@ class AttemptRun:
                 self.gone.set()
                 await self._report(report)
                 self.reported = True
-                await anyio.sleep_forever()  # Its log is served from here until it is closed.
+                await self._until(lambda: self.attempt.closed)  # Its log is served from here.
         finally:
             self.gone.set()
 

@@ -73,7 +73,8 @@ class Client(ProgramClient):
         self._creds = creds or (None if org else os.environ.get("PODYARD_CREDS"))
         self._org = org or os.environ.get("PODYARD_ORG") or "demo"
         self._on_the_feed = False
-        self._waiters: defaultdict[str, set[asyncio.Queue[bytes]]] = defaultdict(set)
+        self._waiters: defaultdict[str, dict[asyncio.Queue[bytes], bool]] = defaultdict(dict)
+        """By job, each with whether it wants every change or only the last."""
 
     async def __aenter__(self) -> "Client":
         url = self._url or self._home.address().url
@@ -109,7 +110,7 @@ class Client(ProgramClient):
         """The job, once it has ended, is charged and is certified."""
         job_id = job if isinstance(job, str) else job.id
         hints: asyncio.Queue[bytes] = asyncio.Queue()
-        self._waiters[job_id].add(hints)
+        self._waiters[job_id][hints] = on_change is not None
         try:
             if not self._on_the_feed:
                 self._on_the_feed, job = True, job_id
@@ -122,7 +123,7 @@ class Client(ProgramClient):
                     return known
                 known = await _unsettled_hint(hints) or await self.get(job_id)
         finally:
-            self._waiters[job_id].discard(hints)
+            del self._waiters[job_id][hints]
             if not self._waiters[job_id]:
                 del self._waiters[job_id]
 
@@ -274,8 +275,9 @@ class Client(ProgramClient):
         return (await self._bus.ask(api.CONSISTENCY, GetConsistency(old_size, size))).hashes
 
     async def _hear(self, message: Msg) -> None:
-        for hints in self._waiters.get(message.subject.rpartition(".")[2], ()):
-            hints.put_nowait(message.data)
+        for hints, wants_all in self._waiters.get(message.subject.rpartition(".")[2], {}).items():
+            if wants_all or b'"settled":true' in message.data:
+                hints.put_nowait(message.data)
 
     def _first_user(self) -> Path:
         path = self._home.creds(check_name(self._org, "an org"))

@@ -18,6 +18,13 @@ TRANSITIONS: dict[tuple[State, type[ev.Event]], State | None] = {
     (State.RUNNING, ev.AttemptClosed): _AS_IT_SAYS,
 }
 
+ADMISSION: frozenset[type[ev.Event]] = frozenset(
+    {ev.CreditHeld, ev.ChallengeIssued, ev.InstancesReset, ev.AttemptAdmitted}
+)
+"""The steps from placement to start. A job's state and its settling follow without them."""
+
+_MOVES = frozenset(kind for _, kind in TRANSITIONS)
+
 
 class Attempt(Struct, omit_defaults=True):
     """One try at running a job."""
@@ -87,34 +94,33 @@ class Jobs(Struct):
 
     def apply(self, event: ev.JobEvent, at: Instant) -> JobRecord | None:
         """Fold an event, and return the job if that changed it. A settled job leaves `live`."""
-        if isinstance(event, ev.JobSubmitted):
+        if type(event) is ev.JobSubmitted:
             self.count += 1
             self.live[event.job] = JobRecord(event, at, self.count)
             return self.live[event.job]
         job = self.live.get(event.job)
         if job is None or not _fold(job, event, at):
             return None
-        if job.settled:
+        if job.ended_at is not None and job.settled:
             del self.live[event.job]
         return job
 
 
 def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
+    kind = type(event)
+    if isinstance(event, ev.AttemptEvent) and kind is not ev.JobPlaced:
+        if not 0 < event.attempt <= len(job.attempts):
+            return False
+        attempt = job.attempts[event.attempt - 1]
+        if attempt.closed:
+            return _settle(attempt, event)
+        return _move(job, event, at) if kind in _MOVES else _note(attempt, event)
+    if kind in _MOVES:
+        return _move(job, event, at)
     if isinstance(event, ev.StopRequested):
         job.stop_reason = event.reason
         return True
-    if isinstance(event, ev.JobPromised):
-        return job.state == State.QUEUED
-    if isinstance(event, ev.JobPlaced | ev.JobWithdrawn):
-        return _move(job, event, at)
-    if not isinstance(event, ev.AttemptEvent) or not 0 < event.attempt <= len(job.attempts):
-        return False
-    attempt = job.attempts[event.attempt - 1]
-    if attempt.closed:
-        return _settle(attempt, event)
-    if isinstance(event, ev.AttemptStarted | ev.AttemptClosed):
-        return _move(job, event, at)
-    return _note(attempt, event)
+    return kind is ev.JobPromised and job.state == State.QUEUED
 
 
 def _move(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:

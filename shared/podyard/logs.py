@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -53,20 +53,23 @@ class RotatingFile:
 class _Sink:
     """The logger at the end of structlog's chain."""
 
-    def __init__(self, file: RotatingFile) -> None:
-        self._file = file
-        self._encode = msgspec.json.Encoder(enc_hook=repr).encode
+    def __init__(self, file: RotatingFile, service: str) -> None:
+        self._file, self._service = file, service
+        self._encode = msgspec.json.Encoder(enc_hook=repr).encode_lines
         self._render = None if os.environ.get(QUIET) else Renderer(sys.stderr.isatty())
 
-    def info(self, line: _Line) -> None:
-        self._file.write(self._encode(line) + b"\n")
+    def stamp(self, level: str) -> dict[str, Any]:
+        return {"time": datetime.now(UTC), "level": level, "service": self._service}
+
+    def write(self, *lines: _Line) -> None:
+        self._file.write(self._encode(lines))
         if self._render:
             try:
-                print(self._render(line), file=sys.stderr)
+                print(*map(self._render, lines), sep="\n", file=sys.stderr)
             except OSError:  # The terminal has gone; the file has not.
                 self._render = None
 
-    warning = error = exception = info
+    info = warning = error = exception = write
 
 
 class Renderer:
@@ -92,10 +95,10 @@ class Renderer:
 
 def configure(path: Path, service: str) -> None:
     """Send this process's structlog lines to `path`."""
-    sink = _Sink(RotatingFile(path))
+    sink = _Sink(RotatingFile(path), service)
 
     def stamp(_: object, level: str, line: _Line) -> tuple[tuple[_Line], dict[str, Any]]:
-        return ({"time": datetime.now(UTC), "level": level, "service": service, **line},), {}
+        return ({**sink.stamp(level), **line},), {}
 
     structlog.configure(
         processors=[structlog.processors.format_exc_info, stamp],
@@ -103,3 +106,10 @@ def configure(path: Path, service: str) -> None:
         logger_factory=lambda *_: sink,
         cache_logger_on_first_use=True,
     )
+
+
+def write_all(events: Iterable[tuple[str, dict[str, Any]]]) -> None:
+    """A line for each name and its fields, all in one write. Call `configure` first."""
+    sink: _Sink = structlog.get_config()["logger_factory"]()
+    stamp = sink.stamp("info")
+    sink.write(*[{**stamp, **fields, "event": name} for name, fields in events])

@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from functools import lru_cache
 from pathlib import Path
 
 from numpy.lib import format as npy_format
@@ -61,6 +62,7 @@ def shape_of(path: Path) -> Shape:
         raise error.at(path) from None
 
 
+@lru_cache(maxsize=256)
 def float32_header(shape: Shape) -> bytes:
     """What `numpy.save` writes before a C-ordered, little-endian float32 array."""
     stream = io.BytesIO()

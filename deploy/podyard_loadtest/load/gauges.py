@@ -1,4 +1,4 @@
-"""The yardsticks that a result is set beside, and what a yard's processes cost."""
+"""What a yard's disk, processors and memory are doing for it."""
 
 import asyncio
 import signal
@@ -12,32 +12,13 @@ from nats.js.api import StreamConfig
 
 from podyard.bus.connection import Bus
 from podyard.bus.streams import Stream
-from podyard.certificates.signing import Signer, verifies
 from podyard.home import Home
-from podyard.kernels._threads import available_cores
 from podyard.messages import api
 from podyard.messages.requests import Nothing
 from podyard_loadtest.load.chaos import send_signal, victims
 
 _MESSAGE = bytes(256)
 _RESTART_S = 600.0
-
-
-def signature_ceiling() -> float:
-    """Jobs a second, if every core did nothing but a job's two signatures and two verifications.
-
-    It is the best of many short rounds in processor time, so a busy machine does not lower it.
-    """
-    signer, jobs = Signer(bytes(32)), 20
-    key = bytes.fromhex(signer.public_key)
-
-    def round_s() -> float:
-        began = time.thread_time()
-        for _ in range(2 * jobs):
-            verifies(key, signer.signature(_MESSAGE), _MESSAGE)
-        return time.thread_time() - began
-
-    return available_cores() * jobs / min(round_s() for _ in range(40))
 
 
 async def durable_publish_s(bus: Bus) -> float:

@@ -24,7 +24,8 @@ _STUCK_S = 120.0
 def task_of(kind: TaskName, number: int) -> Task:
     """No two jobs have the same result."""
     if kind == "matmul":
-        return Matmul(*(Array(shape=(16, 16), seed=2 * number + side) for side in (0, 1)))
+        a, b = Array(shape=(16, 16), seed=2 * number), Array(shape=(16, 16), seed=2 * number + 1)
+        return Matmul(a, b)
     return Command(argv=("echo", str(number))) if kind == "command" else Sleep(0)
 
 

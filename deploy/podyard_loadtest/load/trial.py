@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 
 import podyard
+from podyard.bus.collector import collect_seldom
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
 from podyard.bus.journal import STREAM, Journal
 from podyard.client import Client
+from podyard.kernels._threads import available_cores
 from podyard.messages.requests import AddCredit
 from podyard.money import TICKS_PER_CENT
 from podyard_launcher import admin, yard
 from podyard_launcher.nats_server import Say
 from podyard_loadtest.load import gauges
+from podyard_loadtest.load.ceiling import signature_ceiling
 from podyard_loadtest.load.chaos import Chaos, plan_faults
 from podyard_loadtest.load.results import Footprint, Results, percentile_ms, write_report
 from podyard_loadtest.load.traffic import TaskName, Traffic, task_of
@@ -60,12 +63,13 @@ class Load:
 
 
 async def run_load(load: Load, say: Say, progress: Progress, report: Path | None = None) -> Results:
-    ceiling = gauges.signature_ceiling()
+    ceiling = signature_ceiling(available_cores())
     async with AsyncExitStack() as held:
         say("Starting a throwaway yard.")
         home = (await held.enter_async_context(yard.throwaway(say, _FLEET, load.workers))).home
         operator = await held.enter_async_context(admin.operate(home))
         trial = _Trial(load, operator, held, say, progress)
+        collect_seldom()
         results, traffic = await trial.run(ceiling)
     if report:
         write_report(report, f"{load}.", results, traffic.completions)

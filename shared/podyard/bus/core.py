@@ -37,6 +37,8 @@ class Core(Generic[S]):
     """
 
     state_type: ClassVar[type[CoreState]]
+    ignores: ClassVar[frozenset[type[Event]]] = frozenset()
+    """Other writers' events that it has no use for. The loop spares itself decoding them."""
 
     def __init__(self, state: S, history: sqlite3.Connection) -> None:
         self.state = state

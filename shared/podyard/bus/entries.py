@@ -1,8 +1,10 @@
 """A journal entry: the events that one writer commits at once."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import cache, reduce
 from operator import or_
-from typing import TYPE_CHECKING
+from types import GenericAlias
+from typing import TYPE_CHECKING, cast
 
 import msgspec
 import structlog
@@ -44,13 +46,32 @@ class EncodedEntry(Header, frozen=True):
     events: list[msgspec.Raw]
 
 
-_decode = msgspec.json.Decoder(Entry).decode
+Kinds = frozenset[type[Event]]
 
 
-def decode_entry(seq: int, data: bytes, subject: str = "") -> Entry:
+@cache
+def _decoder(ignored: Kinds) -> Callable[[bytes], Entry]:
+    """An ignored event is read as a struct with its tag and no fields, and then dropped."""
+    if not ignored:
+        return msgspec.json.Decoder(Entry).decode
+    kept = frozenset(EVENT_TYPES) - ignored
+    blanks = [msgspec.defstruct(kind.__name__, [], tag=True) for kind in ignored]
+    events = GenericAlias(list, reduce(or_, [*kept, *blanks]))
+    skimmed = msgspec.defstruct("Entry", [("events", events)], bases=(Entry,), frozen=True)
+    skim = msgspec.json.Decoder(skimmed).decode
+
+    def decode(data: bytes) -> Entry:
+        entry = cast(Entry, skim(data))
+        entry.events[:] = [event for event in entry.events if type(event) in kept]
+        return entry
+
+    return decode
+
+
+def decode_entry(seq: int, data: bytes, subject: str = "", ignored: Kinds = frozenset()) -> Entry:
     """An entry that cannot be read halts its reader: skipping it would change history."""
     try:
-        entry = _decode(data)
+        entry = _decoder(ignored)(data)
         if entry.v == FORMAT:
             remote = subject.startswith(_WORKERS) and not subject.startswith(_WORKERS + LOCAL)
             return _confined(seq, entry, subject.removeprefix(_WORKERS)) if remote else entry

@@ -13,7 +13,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, Stream
 
 from podyard.bus import entries
 from podyard.bus.connection import Bus
-from podyard.bus.entries import Entry, decode_entry
+from podyard.bus.entries import Entry, Kinds, decode_entry
 from podyard.bus.streams import Stream, persist
 from podyard.units import MIB
 
@@ -89,8 +89,10 @@ class Reader:
     A consumer can die without a word, so this one is replaced on silence, a gap or a reconnect.
     """
 
-    def __init__(self, journal: Journal, after: int, wake: Callable[[], None]) -> None:
-        self._journal = journal
+    def __init__(
+        self, journal: Journal, after: int, wake: Callable[[], None], ignored: Kinds = frozenset()
+    ) -> None:
+        self._journal, self._ignored = journal, ignored
         self._received = after
         self._wake = wake
         self._backlog: deque[_Stored] = deque()
@@ -103,7 +105,7 @@ class Reader:
     def drain(self) -> Iterator[tuple[int, Entry]]:
         """What has arrived."""
         for seq, subject, data in self.drain_stored():
-            yield seq, decode_entry(seq, data, subject)
+            yield seq, decode_entry(seq, data, subject, self._ignored)
 
     def drain_stored(self) -> Iterator[_Stored]:
         while self._backlog:
@@ -170,7 +172,7 @@ class Reader:
         if not message.data:
             await self._on_control(message)
             return
-        seq = message.metadata.sequence.stream
+        seq = _stream_sequence(message.reply)
         if seq != self._received + 1:
             self._broken |= seq > self._received
             return
@@ -191,3 +193,9 @@ class Reader:
         if resume := message.reply or headers.get(Header.CONSUMER_STALLED):
             await self._journal.bus.send(resume, b"")
         self._broken |= int(headers.get(Header.LAST_STREAM, 0)) > self._received
+
+
+def _stream_sequence(reply: str) -> int:
+    """From either form of the subject for an acknowledgement. `Msg.metadata` parses all of it."""
+    tokens = reply.split(".")
+    return int(tokens[5 if len(tokens) == 9 else 7])

@@ -15,6 +15,7 @@ import structlog
 from anyio.abc import TaskGroup
 from nats.aio.msg import Msg
 
+from podyard import logs
 from podyard.bus.calls import INTERNAL, Call, encode_reply
 from podyard.bus.intake import DiskReserve, Rates, Waiting
 from podyard.bus.journal import Journal, Reader
@@ -58,7 +59,7 @@ class Leader(Generic[C]):
         self.core = replica.core
         self.tasks = tasks
         self.watchers: list[Callable[[Event], None]] = []
-        """Called with every event, anyone's, once it is applied and durable."""
+        """Called with every event that the core takes, anyone's, once it is applied and durable."""
         self.farewell: Callable[[], Awaitable[None]] | None = None
         """Awaited when the process is asked to stop, while the loop still runs."""
         self.ready = True
@@ -138,9 +139,9 @@ class Leader(Generic[C]):
             await commit(self._journal, self._replica, draft)
         self.in_step = True
 
-        for event in draft.events:
-            log.info(type(event).__name__, **event.summary())
-            self._tell_watchers(event)
+        if draft.events:
+            logs.write_all((type(event).__name__, event.summary()) for event in draft.events)
+            self._tell_watchers(draft.events)
         for durable in waiting:
             if not durable.done():
                 durable.set_result(None)
@@ -158,13 +159,13 @@ class Leader(Generic[C]):
         for seq, entry in self._reader.drain():
             if not self._replica.absorb(seq, entry):
                 raise Fenced(entry.writer)
-            if self.watchers and entry.writer != self._replica.writer:
-                for event in entry.events:
-                    self._tell_watchers(event)
+            if entry.writer != self._replica.writer:
+                self._tell_watchers(entry.events)
 
-    def _tell_watchers(self, event: Event) -> None:
+    def _tell_watchers(self, events: list[Event]) -> None:
         for watcher in self.watchers:
-            watcher(event)
+            for event in events:
+                watcher(event)
 
     async def _handle_calls(self, draft: Draft) -> list[tuple[str, bytes]]:
         replies: list[tuple[str, bytes]] = []

@@ -12,6 +12,7 @@ import anyio
 import anyio.abc
 import structlog
 
+from podyard.bus.collector import collect_seldom
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
 from podyard.bus.intake import DiskReserve
@@ -61,6 +62,7 @@ class Service(Generic[C]):
         self._snapshot_due, self._snapshot_head = 0.0, 0
 
     async def run(self) -> None:
+        collect_seldom()
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._stop_on_signal, tasks.cancel_scope)
             credentials = Credentials.load(self._home.service_creds)
@@ -118,7 +120,7 @@ class Service(Generic[C]):
     async def _term(self, journal: Journal, store: Store, lease: Lease) -> None:
         replica = await self._load(journal, store)
         wake = asyncio.Event()
-        reader = Reader(journal, replica.cursor, wake.set)
+        reader = Reader(journal, replica.cursor, wake.set, replica.core.ignores)
 
         async def follow_through(seq: int) -> None:
             while True:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from podyard.hardware.fleet import Fleet
 from podyard.hardware.names import Ask
@@ -24,12 +25,13 @@ from podyard.messages.scheduling import BookingRequest
 from podyard.shapes import Shape
 from podyard.units import Instant
 
+_PLAIN = str, int
+
 
 class Event(Struct, frozen=True, omit_defaults=True, tag=True):
     def summary(self) -> dict[str, Any]:
         """What the service log says of it. Tenants' data is never a plain field, so stays out."""
-        values = ((name, getattr(self, name)) for name in self.__struct_fields__)
-        return {name: value for name, value in values if isinstance(value, str | int)}
+        return {name: value for name, value in asdict(self).items() if isinstance(value, _PLAIN)}
 
 
 class JobEvent(Event, frozen=True):

@@ -35,7 +35,7 @@ class Array(Strict, frozen=True):
     seed: Annotated[int, Meta(ge=0)] | None = None
 
     def __post_init__(self) -> None:
-        forms = sum(form is not None for form in (self.values, self.file, self.shape))
+        forms = (self.values is not None) + (self.file is not None) + (self.shape is not None)
         if forms != 1 or (self.shape is None) != (self.seed is None):
             raise ValueError("An array has `values`, or `file`, or both `shape` and `seed`")
 

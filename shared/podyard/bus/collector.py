@@ -1,0 +1,14 @@
+"""Python's garbage collector, set for a process that holds many short-lived jobs at once."""
+
+import gc
+
+
+def collect_seldom() -> None:
+    """Call this once, when the process has loaded its modules.
+
+    Reference counts free nearly all that a job allocates. By default the collector still walks the
+    jobs in flight every 700 allocations, and now and then every module too.
+    """
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
