@@ -161,8 +161,17 @@ def _check_destination(out: Path | None, detach: bool) -> None:
         if not detach:
             raise PodyardError(Code.BAD_REQUEST, "Say where the result goes, with -o FILE.npy.")
         return
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if out.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not _can_write(out):
         raise PodyardError(
             Code.BAD_FILE, f"Cannot write the result to {out}. Name a writable file."
         )
+
+
+def _can_write(out: Path) -> bool:
+    try:
+        if out.exists() and not out.is_file():  # Such as /dev/null.
+            return not out.is_dir() and os.access(out, os.W_OK)
+        folder = next(parent for parent in Path(os.path.realpath(out)).parents if parent.exists())
+    except OSError:
+        return False
+    return folder.is_dir() and os.access(folder, os.W_OK)

@@ -77,7 +77,8 @@ async def invoice(
     if out is None and sys.stdout.isatty() and not json:
         out = Path(f"invoice-{found.invoice_number}.html")
     if out:
-        disk.write_bytes(out, page)
+        with disk.writing(out) as file:
+            file.write(page)
         total = f"{found.currency} {found.total[:-4]}"
         output.tell(f"{invoice_title(found)} {found.invoice_number} for {total} is in {out}.")
     if json:

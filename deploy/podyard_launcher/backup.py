@@ -44,7 +44,7 @@ async def _write(home: Home, bus: Bus, path: Path) -> Manifest:
     await journal.ensure()
     await files.ensure()
     with (
-        disk.replacing(path, secret=True) as out,
+        disk.writing(path, secret=True) as out,
         zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         # Files and keys are stored before the entries that name them, so the journal goes first.

@@ -53,7 +53,8 @@ def write(path: Path, title: str, about: str, parts: Iterable[Html]) -> None:
         f"<title>{escape(title)}</title><style>{_STYLE}</style>\n"
         f"<h1>{escape(title)}</h1><p>{escape(about)}</p>\n" + "\n".join(parts) + "\n</html>\n"
     )
-    disk.write_bytes(path, page.encode(errors="replace"))
+    with disk.writing(path) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def section(title: str, about: str, body: Html) -> Html:

@@ -45,6 +45,19 @@ def replacing(path: Path, *, secret: bool = False) -> Iterator[BinaryIO]:
         raise PodyardError(Code.BAD_FILE, f"Cannot write {path}: {error.strerror}.") from None
 
 
+@contextmanager
+def writing(path: Path, *, secret: bool = False) -> Iterator[BinaryIO]:
+    """As `replacing`, for a path that a user named. A link is followed, and a device or a pipe,
+    such as /dev/null, is written into: none of them is replaced."""
+    try:
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        special = path.exists() and not target.is_file()
+        with path.open("wb") if special else replacing(target, secret=secret) as file:
+            yield file
+    except OSError as error:
+        raise PodyardError(Code.BAD_FILE, f"Cannot write {path}: {error.strerror}.") from None
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

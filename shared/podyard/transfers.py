@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import aclosing
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
@@ -60,23 +60,27 @@ async def upload(bus: Bus, path: Path, progress: Progress | None, shown_as: str 
 async def download(
     bus: Bus, job_id: str, attempt: int, file: FileInfo, path: Path, progress: Progress | None
 ) -> None:
-    """`path` changes only if the whole file arrives intact."""
+    """A file at `path` changes only if the whole of the new one arrives intact."""
+    with disk.writing(path) as out:
+        await _receive(bus, job_id, attempt, file, out, progress)
+
+
+async def _receive(
+    bus: Bus, job_id: str, attempt: int, file: FileInfo, out: BinaryIO, progress: Progress | None
+) -> None:
     received = hashlib.sha256()
 
     async def fetch(offset: int) -> Page:
         return await bus.ask(api.GET_FILE, GetFile(job_id, file.name, attempt, offset))
 
-    with disk.replacing(path) as out:
-        async with _paged(fetch, 0, file.size) as pages:
-            async for _, page in pages:
-                received.update(page.data)
-                out.write(page.data)
-                if progress:
-                    progress(file.name, out.tell(), file.size)
-        if f"sha256:{received.hexdigest()}" != file.digest:
-            raise PodyardError(
-                Code.NOT_VERIFIED, f"{file.name} did not arrive as {job_id} left it."
-            )
+    async with _paged(fetch, 0, file.size) as pages:
+        async for offset, page in pages:
+            received.update(page.data)
+            out.write(page.data)
+            if progress:
+                progress(file.name, offset + len(page.data), file.size)
+    if f"sha256:{received.hexdigest()}" != file.digest:
+        raise PodyardError(Code.NOT_VERIFIED, f"{file.name} did not arrive as {job_id} left it.")
 
 
 async def pull(
@@ -91,7 +95,8 @@ async def pull(
         folder = root if each is attempts[-1] else root / ATTEMPTS / str(each.attempt)
         for file in each.files:
             written.append(_inside(folder, file.name))
-            await download(bus, job_id, each.attempt, file, written[-1], progress)
+            with disk.replacing(written[-1]) as out:  # The job named it, so no link is followed.
+                await _receive(bus, job_id, each.attempt, file, out, progress)
         written.append(await pull_certificate(bus, job_id, each.attempt, folder))
     return written
 

@@ -113,7 +113,8 @@ def write_schedule(path: Path, runs: Sequence[Run], *, dated: bool, packed: bool
     for run in runs:
         times = (0, 0, "") if packed else map(clock, (run.job.submit, run.start, run.end))
         rows.writerow([_inert(run.job.id), *times, _inert(" ".join(run.hosts)), run.devices])
-    disk.write_bytes(path, text.getvalue().encode(errors="replace"))
+    with disk.writing(path) as file:
+        file.write(text.getvalue().encode(errors="replace"))
 
 
 def _seconds(instant: float) -> str:
