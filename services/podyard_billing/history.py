@@ -13,11 +13,15 @@ from podyard.units import Instant, to_datetime
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS postings
         (org, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance, spent);
+    CREATE TABLE IF NOT EXISTS sums (
+        org, since, kind, gpu, cents_per_hour, quantum_s, tax, percent, count, billed_s, ticks,
+        PRIMARY KEY (org, since, kind, gpu, cents_per_hour, quantum_s, tax, percent)
+    ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS by_time ON postings (org, at);
     CREATE UNIQUE INDEX IF NOT EXISTS by_key ON postings (org, id) WHERE kind = 'top-up'
 """
-_MONTH = "FROM postings WHERE org = ? AND at >= ? AND at < ?"
-_BOUGHT = ("gpu", "price.cents_per_hour", "price.quantum_s", "tax.name", "tax.percent")
+_SUMMED_S = 900
+"""Invoices add up sums of quarter hours, on one of which a month begins in every time zone."""
 
 _decode_purchase = msgspec.json.Decoder(Purchase).decode
 
@@ -48,6 +52,16 @@ class Postings:
         bought = purchase and msgspec.json.encode(purchase).decode()
         row = org, at, kind, reference, attempt, bought, started_at, billed_s, ticks, *totals
         self._db.execute("INSERT INTO postings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if purchase:
+            price, tax = purchase.price, purchase.tax
+            sold = kind, purchase.gpu, price.cents_per_hour, price.quantum_s
+            taxed = (tax.name, str(tax.percent)) if tax else ("", "")
+            self._db.execute(
+                "INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?) ON CONFLICT DO UPDATE"
+                " SET count = count + 1, billed_s = billed_s + excluded.billed_s,"
+                " ticks = ticks + excluded.ticks",
+                (org, at - at % _SUMMED_S, *sold, *taxed, billed_s, ticks),
+            )
 
     def top_up_ticks(self, org: str, key: str) -> int | None:
         query = "SELECT ticks FROM postings WHERE org = ? AND id = ? AND kind = 'top-up'"
@@ -70,7 +84,7 @@ class Postings:
         last = self._db.execute("SELECT at FROM postings WHERE rowid = ?", (after,)).fetchone()
         rows = self._db.execute(
             "SELECT rowid, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance"
-            f" {_MONTH} AND rowid > ? ORDER BY at, rowid",
+            " FROM postings WHERE org = ? AND at >= ? AND at < ? AND rowid > ? ORDER BY at, rowid",
             (org, max(start, last[0]) if last else start, end, after),
         )
         for number, at, kind, reference, attempt, bought, began, billed_s, ticks, balance in rows:
@@ -90,10 +104,10 @@ class Postings:
             yield number, 500 + len(bought or ""), line
 
     def items(self, org: str, start: Instant, end: Instant) -> list[Item]:
-        columns = ", ".join(f"json_extract(purchase, '$.{path}')" for path in _BOUGHT)
         rows = self._db.execute(
-            f"SELECT kind, {columns}, count(*), sum(billed_s), -sum(ticks) {_MONTH}"
-            " AND purchase IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY sum(ticks), 1, 2",
+            "SELECT kind, gpu, cents_per_hour, quantum_s, tax, percent, sum(count), sum(billed_s),"
+            " -sum(ticks) FROM sums WHERE org = ? AND since >= ? AND since < ?"
+            " GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY sum(ticks), 1, 2",
             (org, start, end),
         )
         return [
@@ -101,7 +115,7 @@ class Postings:
                 kind=kind,
                 gpu=gpu,
                 price=Price(cents_per_hour, quantum_s),
-                tax=None if tax is None else Tax(tax, Decimal(percent)),
+                tax=Tax(tax, Decimal(percent)) if percent else None,
                 count=count,
                 billed_s=billed_s,
                 amount=format_ticks(ticks),

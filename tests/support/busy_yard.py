@@ -35,7 +35,7 @@ def add_orgs(yard):
 
 
 async def make_busy(yard):
-    """Slices, gangs, shares, a group, a queue, bookings and drained hosts, on the built-in fleet."""
+    """Slices, gangs, shares, a group, a queue, bookings and drains, on the built-in fleet."""
     yard.cli("admin", "drain", "usc-a4x/24/*", "syd-t4/0/1")
     for command in _GROUP:
         yard.cli("compute", *command.split())
@@ -46,7 +46,7 @@ async def make_busy(yard):
                 job = await client.submit(sleep(7000, gpu, labels={"team": "vision"}, **named))
                 await until_state(client, job, "running")
     async with yard.client() as client:
-        for gpu, start_s in (("h200:8", 3), ("v4-256", 3), ("v5p-1024", 30_000), ("h200:8", 9000)):
+        for gpu, start_s in (("h200:8", 3), ("v4-256", 3), ("v5p-1024", 3000), ("h200:8", 9000)):
             start = datetime.now(UTC) + timedelta(seconds=start_s)
             await client.book({"gpu": gpu, "start": start.isoformat(), "for_s": 7200})
         await client.wait(await client.submit(matmul(256, name="smoke test")))

@@ -42,15 +42,18 @@ export function paint(canvas, layout, hosts, marked, cursor) {
     });
   }
 
+  // The next device is on the same host, or across the gap between hosts or cubes.
+  const steps = [pitch, pitch + 1, pitch + 3];
   for (const { x, y, use, health } of whole.values()) {
+    if (health !== "up" || use.share) continue;
     const joins = (across, down) => {
-      const other = whole.get(place(x + across * pitch, y + down * pitch));
+      const other = whole.get(place(x + across, y + down));
       return other?.health === "up" && holderOf(other.use) === holderOf(use);
     };
-    if (health !== "up" || use.share) continue;
-    const [right, below] = [joins(1, 0), joins(0, 1)];
-    if (right) fill(colourOf(use), x + side, y, 1, side + (below && joins(1, 1)));
-    if (below) fill(colourOf(use), x, y + side, side, 1);
+    const [right, below] = [steps.find((by) => joins(by, 0)), steps.find((by) => joins(0, by))];
+    const tall = right && below && joins(right, below) ? below : side;
+    if (right) fill(colourOf(use), x + side, y, right - side, tall);
+    if (below) fill(colourOf(use), x, y + side, side, below - side);
   }
 
   if (cursor) {
