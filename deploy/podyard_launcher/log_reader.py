@@ -27,10 +27,15 @@ class LogReader:
         """By inode, which a file keeps when it is rotated."""
 
     def new_lines(self) -> Iterator[Line]:
-        paths = [*self._home.logs.glob("*.jsonl*"), *self._home.logs.glob("bus.log*")]
-        for line in heapq.merge(*map(self._read, paths), key=lambda line: line["time"]):
+        for line in heapq.merge(*map(self._read, self._paths()), key=lambda line: line["time"]):
             if self._service in (None, line["service"]) and self._job in (None, line.get("job")):
                 yield line
+
+    def skip_to_the_end(self) -> None:
+        self._offsets = {stat.st_ino: stat.st_size for stat in map(Path.stat, self._paths())}
+
+    def _paths(self) -> list[Path]:
+        return [*self._home.logs.glob("*.jsonl*"), *self._home.logs.glob("bus.log*")]
 
     def _read(self, path: Path) -> Iterator[Line]:
         parse = _parse_bus if path.name.startswith("bus.log") else _parse_json

@@ -17,6 +17,8 @@ from podyard_launcher import processes
 from podyard_launcher.processes import PARENT, SUPERVISOR
 from podyard_launcher.share import share_of
 
+DIED = "restarting a process that died"
+
 _STEADY_S = 10.0
 _FALSE_STARTS = 4
 _FULL_BYTES, _ROOMY_BYTES = 2**20, 4 * 2**20
@@ -46,7 +48,7 @@ class _Child:
         if now - self.started > _STEADY_S:
             self.failures, self.ever_steady = 0, True
         if (status := self.process.poll()) is not None:
-            log.warning("restarting a process that died", process=self.name, status=status)
+            log.warning(DIED, process=self.name, of=self.service, status=status)
             self.failures += status > 0
             self.process, self.due = None, now + min(0.05 * 2**self.failures, 5)
 

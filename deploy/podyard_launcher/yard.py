@@ -13,7 +13,7 @@ from pathlib import Path
 from podyard import logs
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
-from podyard.errors import Code, PodyardError
+from podyard.errors import PodyardError
 from podyard.home import Address, Home
 from podyard.messages import api
 from podyard.messages.requests import Nothing
@@ -21,10 +21,11 @@ from podyard_launcher import admin, bubblewrap, bus_config, founding, nats_serve
 from podyard_launcher.nats_server import Say
 from podyard_launcher.processes import PARENT, SUPERVISOR
 from podyard_launcher.share import CORES, Share, prepare_share
+from podyard_launcher.start_watch import StartWatch
 
 _START_S = 600.0
 """Long enough to rebuild every service's state from a large journal."""
-_CONSOLE = "console.txt"
+_NEWS_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,13 @@ async def up(home: Home, plan: Plan, say: Say) -> Yard:
             bubblewrap.provide(say)
         address = share.address or bus_config.choose_address(plan.port, plan.http_port)
         bus_config.publish_address(home, address)
-        yard = Yard(home, address, _spawn_supervisor(home, plan, program))
+        watch = StartWatch(home)
+        yard = Yard(home, address, _spawn_supervisor(home, plan, program, watch.console))
         try:
-            await (_until_started(yard, share) if share.address else _until_working(yard, share))
+            if share.address:
+                await _until_started(yard, share, watch)
+            else:
+                await _until_working(yard, share, watch, say)
         except BaseException:
             yard.stop()
             raise
@@ -95,7 +100,9 @@ async def throwaway(say: Say, fleet: str | None = None, workers: int = 1) -> Asy
             yard.stop()
 
 
-def _spawn_supervisor(home: Home, plan: Plan, program: Path | None) -> subprocess.Popen[bytes]:
+def _spawn_supervisor(
+    home: Home, plan: Plan, program: Path | None, console_file: Path
+) -> subprocess.Popen[bytes]:
     environment = os.environ | {"PODYARD_HOME": str(home.root)}
     if program:
         environment[nats_server.SETTING] = str(program)
@@ -105,7 +112,7 @@ def _spawn_supervisor(home: Home, plan: Plan, program: Path | None) -> subproces
         console = None
         if plan.quiet:
             environment[logs.QUIET] = "1"
-            console = files.enter_context((home.logs / _CONSOLE).open("wb"))
+            console = files.enter_context(console_file.open("wb"))
         # In a session of its own, Ctrl-C does not reach the services before their turn.
         return subprocess.Popen(
             processes.python_module("podyard_launcher.supervisor"),
@@ -118,40 +125,37 @@ def _spawn_supervisor(home: Home, plan: Plan, program: Path | None) -> subproces
         )
 
 
-async def _until_started(yard: Yard, share: Share) -> None:
+async def _until_started(yard: Yard, share: Share, watch: StartWatch) -> None:
     """Until the same processes have been there for long enough to have met a bad port or key."""
     seen: list[processes.Process] = []
     since = time.monotonic()
     while yard.supervisor.poll() is None:
+        watch.check()
         if (alive := processes.running(yard.home)) != seen:
             seen, since = alive, time.monotonic()
         if len(seen) > len(share.services + share.workers) and time.monotonic() > since + 2:
             return
         await asyncio.sleep(0.1)
-    raise _failure(yard, "it stopped at once.")
+    raise watch.failure("it stopped at once.")
 
 
-async def _until_working(yard: Yard, share: Share) -> None:
+async def _until_working(yard: Yard, share: Share, watch: StartWatch, say: Say) -> None:
     writers = [*CORES, *(f"worker.{name}" for name in share.workers)]
     credentials, give_up = Credentials.load(yard.home.operator_creds), time.monotonic() + _START_S
-    problem = "it stopped at once."
+    problem, awaited, news_due = "it stopped at once.", "bus", time.monotonic() + _NEWS_S
     while yard.supervisor.poll() is None and time.monotonic() < give_up:
+        watch.check()
+        if time.monotonic() > news_due:
+            say(f"Still waiting for {awaited}. `podyard admin logs -f` shows what it is doing.")
+            news_due = time.monotonic() + 2 * _NEWS_S
         try:
             async with await Bus.open(yard.address.url, credentials, "podyard up") as bus:
-                for writer in writers:
-                    await bus.ask(api.ping(writer), Nothing(), patience_s=1)
+                for awaited in writers:
+                    await bus.ask(api.ping(awaited), Nothing(), patience_s=1)
+            awaited = "the first org"
             if admin.demo_org_is_founded(yard.home):
                 return
         except PodyardError as error:
             problem = error.message
         await asyncio.sleep(0.05)
-    raise _failure(yard, problem)
-
-
-def _failure(yard: Yard, problem: str) -> PodyardError:
-    console = yard.home.logs / _CONSOLE
-    said = console.read_text(errors="replace").strip().splitlines() if console.exists() else []
-    return PodyardError(
-        Code.CANNOT_START,
-        f"The yard did not start: {said[-1] if said else problem} `podyard admin logs` has more.",
-    )
+    raise watch.failure(problem)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from podyard_launcher.admin import demo_org_is_founded
 from real_yard import PODYARD, SMALL_FLEET, matmul, sleep, until, until_state
@@ -68,6 +69,22 @@ def test_a_start_that_cannot_work_says_why_and_leaves_nothing(own_yard):
             assert (code, str(port) in message) == ("port_in_use", True)
     (own_yard.folder / "bad.toml").write_text(SMALL_FLEET.replace("g6.xlarge", "g7"))
     assert "bad.toml" in own_yard.refusal("up", "--fleet", "bad.toml")[1]
+    assert own_yard.pids() == {}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("import os; os.kill(os.getpid(), 9)", "signal 9"),
+        pytest.param("raise OSError('no luck')", "OSError: no luck", marks=pytest.mark.heavy),
+    ],
+)
+def test_a_service_that_dies_at_every_start_is_named_with_the_cause(own_yard, fault, cause):
+    (broken := own_yard.folder / "broken" / "podyard_billing").mkdir(parents=True)
+    (broken / "__init__.py").write_text(fault)
+    env = {"PYTHONPATH": str(broken.parent)}
+    code, message = own_yard.refusal("up", "--detach", status=1, env=env)
+    assert code == "cannot_start" and "billing died 3 times" in message and cause in message
     assert own_yard.pids() == {}
 
 
