@@ -20,6 +20,7 @@ async def status(
     *,
     state: str | None = None,
     label: Labels = None,
+    instances: bool = False,
     pools: bool = False,
     last: int | None = None,
     watch: Annotated[bool, Parameter(alias="-w", show_default=False)] = False,
@@ -36,6 +37,8 @@ async def status(
         A job or a booking. Without one, the org's jobs are listed, newest first.
     state
         Only jobs in this state, such as `queued` or `succeeded`.
+    instances
+        List the jobs that are instances of the org's groups, which are otherwise left out.
     pools
         List what can be asked for, with prices and free counts.
     last
@@ -43,8 +46,10 @@ async def status(
     watch
         Keep it up to date until Ctrl-C.
     """
-    if sum(map(bool, (job_id, pools, state or label))) > 1:
-        raise PodyardError(Code.BAD_REQUEST, "Give one of an ID, --pools, or --state and --label.")
+    if sum(map(bool, (job_id, pools, state or label or instances))) > 1:
+        raise PodyardError(
+            Code.BAD_REQUEST, "Give an ID, or --pools, or any of --state, --label and --instances."
+        )
     if watch and json:
         raise PodyardError(Code.BAD_REQUEST, "--json prints one document, so it cannot watch.")
 
@@ -60,11 +65,15 @@ async def status(
         else:
             most, more = last or (None if json else _SHOWN), False
             jobs: list[Job] = []
-            async for job in yard.jobs(state and state.strip().lower(), pairs(label)):
+            wanted = state and state.strip().lower(), pairs(label)
+            async for job in yard.jobs(*wanted, instances=instances):
                 if more := len(jobs) == most:
                     break
                 jobs.append(job)
-            output.print_json(jobs) if json else _show_list(jobs, more, bool(state or label))
+            filtered = bool(state or label or instances)
+            output.print_json(jobs) if json else _show_list(jobs, more, filtered)
+            if not (json or filtered) and await anext(yard.jobs("running", instances=True), None):
+                output.tell("Groups have instances running too. --instances lists them.")
 
     async with podyard.connect(org) as yard:
         if not watch:

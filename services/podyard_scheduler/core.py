@@ -47,7 +47,13 @@ _MAY_END_AN_ATTEMPT = {ev.AttemptEnded, ev.AttemptRejected, ev.CreditRefused}
 _CHANGES_THE_QUEUE = {ev.JobSubmitted, ev.JobPlaced, ev.JobWithdrawn, ev.AttemptClosed}
 _SHOWS_IN_THE_FEED = _CHANGES_THE_QUEUE | {ev.AttemptStarted, ev.JobPromised}
 _CHANGES_THE_PLAN = _SHOWS_IN_THE_FEED | {ev.StopRequested, ev.AttemptRecalled}
-_ABOUT_GROUPS = {ev.GroupDeclared, ev.GroupRemoved, ev.InstanceRequested, ev.InstanceDismissed}
+_ABOUT_GROUPS = {
+    ev.GroupDeclared,
+    ev.GroupRemoved,
+    ev.GroupShort,
+    ev.InstanceRequested,
+    ev.InstanceDismissed,
+}
 
 
 class Scheduler(Core[SchedulerState]):
@@ -218,6 +224,7 @@ class Scheduler(Core[SchedulerState]):
             yield from self._bookings.decide(now)
         if self._pass_due:
             yield from self._dispatch().serve(now)
+            yield from self._groups.tell_shortfalls(self._dispatch().hour_to_pay)
             self._pass_due = False
 
     def next_deadline(self) -> Instant | None:
@@ -323,7 +330,7 @@ class Scheduler(Core[SchedulerState]):
             for job in reversed(self._live.values())
             if caller.org in ("", job.org)
             and (wanted.before is None or job.number < wanted.before)
-            and wanted.matches(job.state, job.submitted.request)
+            and wanted.matches(job.state, job.submitted.request, bool(job.submitted.holds))
         )
         merged = heapq.merge(live, self._settled.newest(caller.org, wanted), key=lambda n: -n[0])
         page = list(islice(merged, wanted.limit))

@@ -129,20 +129,31 @@ class Dispatcher:
     def reason(self, job: JobRecord) -> str:
         if (ticket := self._tickets.get(job.id)) is None:
             return reasons.JUST_SUBMITTED
-        if head := self._queue.heads.get(job.id):
-            obstacle, standing = head.obstacle, " It is next in line."
-        else:
-            lane = self._queue.lane_of(ticket)
-            obstacle, standing = lane.line.obstacle or lane.obstacle, ""
-            places = ticket.choices.places
-            if obstacle in (Obstacle.FULL, Obstacle.SCATTERED) and any(
-                head.place in places for head in self._queue.heads.values()
-            ):
-                standing = " Another job is ahead of it."
+        obstacle, heads, standing = self._obstacle(ticket), self._queue.heads, ""
+        if job.id in heads:
+            standing = " It is next in line."
+        elif obstacle in (Obstacle.FULL, Obstacle.SCATTERED) and any(
+            head.place in ticket.choices.places for head in heads.values()
+        ):
+            standing = " Another job is ahead of it."
         if obstacle is None:
             return reasons.JUST_SUBMITTED
         credit = self._state.credit[job.org]
         return reasons.explain(obstacle, job.submitted, ticket, credit, self._fleet) + standing
+
+    def hour_to_pay(self, job: JobRecord) -> int:
+        """What an hour of a queued job costs, in ticks, if it is credit that it waits for."""
+        if (ticket := self._tickets.get(job.id)) is None:
+            return 0
+        if self._obstacle(ticket) not in (Obstacle.BALANCE, Obstacle.HOLDS):
+            return 0
+        return min(price.ticks_for(DEFAULT_LIMIT_S) for price in ticket.choices.prices)
+
+    def _obstacle(self, ticket: Ticket) -> Obstacle | None:
+        if head := self._queue.heads.get(ticket.id):
+            return head.obstacle
+        lane = self._queue.lane_of(ticket)
+        return lane.line.obstacle or lane.obstacle
 
     def promised_start(self, job: JobRecord) -> Instant | None:
         head = self._queue.heads.get(job.id)

@@ -1,7 +1,7 @@
 """The scheduler's side of instance groups. An instance is a job that holds one whole host for as
 long as capacity wants it. The group's own jobs run on those hosts, at no further charge."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from podyard.errors import Code, PodyardError, suggestion
 from podyard.hardware.names import NONE, Ask
@@ -10,6 +10,7 @@ from podyard.messages import events as ev
 from podyard.messages.facts import LIVE, GroupSeat, State
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import YEAR_S, Sleep
+from podyard.money import format_ticks
 from podyard.roster import host_matches
 from podyard_scheduler.closing import stop
 from podyard_scheduler.placement.partition import Layout
@@ -24,6 +25,8 @@ class Groups:
         """The group and the host of each instance that has an open attempt."""
         self._jobs: dict[str, dict[str, JobRecord]] = {}
         """Each group's own jobs that have not ended."""
+        self._queued: dict[str, JobRecord] = {}
+        """The instances that wait for a host."""
         for job in state.jobs.live.values():
             self.follow(job)
 
@@ -41,6 +44,10 @@ class Groups:
                 return name in self._jobs and (before and before.machine) != event.machine
             case ev.GroupRemoved():
                 state.groups.pop(group_name(event.org, event.group), None)
+            case ev.GroupShort(reason=None):
+                state.short.pop(group_name(event.org, event.group), None)
+            case ev.GroupShort():
+                state.short[group_name(event.org, event.group)] = event
             case ev.InstanceRequested():
                 state.requested[event.job] = event
             case ev.InstanceDismissed():
@@ -55,6 +62,10 @@ class Groups:
             self._state.requested.pop(job.id, None)
             if _is_ending(job):
                 self._state.dismissed.pop(job.id, None)
+            if job.state == State.QUEUED:
+                self._queued[job.id] = job
+            else:
+                self._queued.pop(job.id, None)
             group = group_name(job.org, holds.group)
             if job.state in (State.STARTING, State.RUNNING):
                 self._hosts[job.id] = group, job.attempts[-1].grant.hosts[0]
@@ -87,6 +98,29 @@ class Groups:
         for group in [group for group in self._jobs if group not in state.groups]:
             for job in list(self._jobs[group].values()):
                 yield from stop(job, f"Its group, {job.submitted.request.group}, was deleted.")
+
+    def tell_shortfalls(self, hour_to_pay: Callable[[JobRecord], int]) -> Iterator[ev.Event]:
+        """Capacity answers for groups, and does not follow anyone's credit."""
+        told = {(each.org, each.group): each.reason for each in self._state.short.values()}
+        unpaid: dict[tuple[str, str], list[int]] = {group: [] for group in told}
+        for job in self._queued.values():
+            if (seat := job.submitted.holds) and (ticks := hour_to_pay(job)):
+                unpaid.setdefault((job.org, seat.group), []).append(ticks)
+        for (org, group), hours in unpaid.items():
+            if (reason := self._shortfall(org, hours)) != told.get((org, group)):
+                yield ev.GroupShort(org, group, reason)
+
+    def _shortfall(self, org: str, hours_ticks: list[int]) -> str | None:
+        credit, count, cost = self._state.credit[org], len(hours_ticks), sum(hours_ticks)
+        available = max(credit.balance_ticks - credit.held_ticks, 0)
+        if cost <= available:
+            return None
+        return (
+            f"Waiting for credit. An hour of {count} more instance{'s' * (count != 1)} costs "
+            f"{self._state.roster.require_fleet().currency} {format_ticks(cost)}, and "
+            f"{format_ticks(available)} is available: short by {format_ticks(cost - available)}. "
+            "Ask the operator for credit."
+        )
 
     def capacity(self, org: str, name: str) -> Ask:
         """All the devices of a group."""

@@ -35,6 +35,7 @@ class SettledJobs:
         db.execute("CREATE INDEX IF NOT EXISTS by_booking ON jobs (booking) WHERE booking NOT NULL")
         db.execute("CREATE INDEX IF NOT EXISTS by_state ON jobs (state, number, org)")
         db.execute("CREATE TABLE IF NOT EXISTS names (number INTEGER PRIMARY KEY, org, name)")
+        db.execute("CREATE TABLE IF NOT EXISTS instances (number INTEGER PRIMARY KEY, org)")
         db.execute(
             "CREATE TABLE IF NOT EXISTS labels"
             " (key, value, number, org, PRIMARY KEY (key, value, number)) WITHOUT ROWID"
@@ -53,6 +54,8 @@ class SettledJobs:
             _encode(view).decode(),
         )
         self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if job.submitted.holds:
+            self._db.execute("INSERT INTO instances VALUES (?, ?)", (job.number, job.org))
         if request.name:
             named = job.number, job.org, request.name.casefold()
             self._db.execute("INSERT INTO names VALUES (?, ?, ?)", named)
@@ -85,6 +88,8 @@ class SettledJobs:
         for source, test, more in others:
             query += f" AND EXISTS (SELECT 1 FROM {source} WHERE {test} AND number = lead.number)"
             values += more
+        if not wanted.instances:
+            query += " AND NOT EXISTS (SELECT 1 FROM instances WHERE number = lead.number)"
         rows = self._db.execute(
             f"SELECT number, view FROM jobs WHERE number IN ({query} ORDER BY number DESC LIMIT ?)"
             " ORDER BY number DESC",
@@ -96,6 +101,8 @@ class SettledJobs:
 
 def _filters(wanted: ListJobs) -> Iterator[tuple[str, str, tuple[object, ...]]]:
     """Where to look, the test, and its values. The likely narrowest comes first, and leads."""
+    if wanted.instances:
+        yield "instances", "1", ()
     if wanted.booking:
         yield "jobs INDEXED BY by_booking", "booking = ?", (wanted.booking,)
     by_state = "jobs INDEXED BY by_state", "state = ?", (wanted.state,)

@@ -44,6 +44,8 @@ class SchedulerState(CoreState):
     requested: dict[str, ev.InstanceRequested] = {}
     dismissed: dict[str, ev.InstanceDismissed] = {}
     """What capacity has asked for, by job, and the scheduler has yet to do."""
+    short: dict[str, ev.GroupShort] = {}
+    """The groups that capacity has been told are short of credit."""
 
     def enclave(self, job: ev.JobSubmitted) -> Enclave | None:
         """The booking or group that a job runs in, if it has one and that is still there."""

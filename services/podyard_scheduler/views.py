@@ -6,7 +6,7 @@ from podyard.hardware.catalogue import EIGHTH, WHOLE
 from podyard.hardware.names import FRACTION, NONE, Ask
 from podyard.hardware.tpu import GENERATIONS
 from podyard.lifecycle import JobRecord
-from podyard.messages.facts import LIVE, SlicePlace, State
+from podyard.messages.facts import INSTANCE, LIVE, SlicePlace, State
 from podyard.messages.replies import Job, Pool, Slice
 from podyard.messages.scheduling import Booking, BookingState
 from podyard.money import format_ticks
@@ -36,7 +36,7 @@ def job_view(
         user=submitted.user,
         name=request.name,
         labels=request.labels,
-        task=request.task.kind,
+        task=INSTANCE if submitted.holds else request.task.kind,
         state=job.state,
         reason=" ".join(filter(None, [job.reason, waiting])) or None,
         exit_code=report.exit_code if report and ended else None,

@@ -132,10 +132,12 @@ class Client(ProgramClient):
         state: str | None = None,
         labels: Mapping[str, str] | None = None,
         booking: str | None = None,
+        *,
+        instances: bool = False,
     ) -> AsyncIterator[Job]:
-        """The org's jobs, newest first."""
+        """The org's jobs, newest first, or else those that are its groups' instances."""
         wanted = {"state": state, "labels": dict(labels or {}), "booking": booking}
-        asked = convert(wanted | {"limit": 500}, ListJobs)
+        asked = convert(wanted | {"instances": instances, "limit": 500}, ListJobs)
         while True:
             page = await self._bus.ask(api.LIST, asked)
             for job in page.jobs:

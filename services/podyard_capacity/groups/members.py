@@ -55,6 +55,8 @@ class Group(Struct):
     user: str = ""
     place: str | None = None
     members: dict[str, Member] = {}
+    shortfall: str | None = None
+    """The scheduler's word on the credit that its waiting instances lack."""
 
     def wanted(self) -> list[Member]:
         return [member for member in self.members.values() if not member.removed]
@@ -79,6 +81,9 @@ class Members(Struct):
                 self.hosts[event.job] = event.grant.hosts
             case ev.AttemptClosed():
                 self.hosts.pop(event.job, None)
+            case ev.GroupShort():
+                if group := self.groups.get(f"{event.org}/{event.group}"):
+                    group.shortfall = event.reason
             case ev.InstanceRequested():
                 member = self.group(event.org, event.group).members[event.name]
                 member.job, member.globs, member.since = event.job, event.hosts, at

@@ -65,11 +65,9 @@ class Reconciler:
                 f"No host is free in {either(member.globs)}: {len(hosts) - out} in use, and {out} "
                 "out of service."
             )
-        if self._now < member.since + _MOMENT_S:
-            return None
-        return (
-            f"A host is free, but it waits for credit or its turn: `podyard status {member.job}`."
-        )
+        if group.shortfall or self._now < member.since + _MOMENT_S:
+            return group.shortfall
+        return f"A host is free, but it waits for its turn: `podyard status {member.job}`."
 
     def _why_unpinned(self, group: Group, plan: Plan) -> str:
         places = plan.places()

@@ -12,7 +12,7 @@ from podyard_capacity.groups.schema import Document, Manager, write
 from podyard_capacity.groups.survey import Survey
 
 _ACTIONS = ("NONE", "CREATING", "RECREATING", "DELETING")
-_NO_ROOM = "ZONE_RESOURCE_POOL_EXHAUSTED"
+_NO_ROOM, _NO_CREDIT = "ZONE_RESOURCE_POOL_EXHAUSTED", "QUOTA_EXCEEDED"
 
 
 class Views:
@@ -95,9 +95,8 @@ class Views:
             document |= {"id": numeric_id(member.job), "host": member.host}
             document["instanceStatus"] = _status(member)
         if reason := self._reconciler.reason(group, member):
-            document["lastAttempt"] = {
-                "errors": {"errors": [{"code": _NO_ROOM, "message": reason}]}
-            }
+            code = _NO_CREDIT if reason == group.shortfall else _NO_ROOM
+            document["lastAttempt"] = {"errors": {"errors": [{"code": code, "message": reason}]}}
         return document
 
     def _instance(self, manager: Manager, member: Member, host: str) -> Document:

@@ -12,7 +12,16 @@ import msgspec
 from podyard.certificates.signing import key_id
 from podyard.hardware.catalogue import WHOLE
 from podyard.lifecycle import Attempt, JobRecord
-from podyard.messages.facts import LOG_NAME, OUTPUTS, Evidence, File, Materials, Report, Setting
+from podyard.messages.facts import (
+    INSTANCE,
+    LOG_NAME,
+    OUTPUTS,
+    Evidence,
+    File,
+    Materials,
+    Report,
+    Setting,
+)
 from podyard.messages.tasks import Array, Program
 from podyard.money import format_ticks
 from podyard.shapes import spell
@@ -81,6 +90,9 @@ def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str)
 
 def _what_ran(job: JobRecord, report: Report) -> dict[str, Any]:
     task, operands = job.submitted.request.task, job.submitted.operands
+    if seat := job.submitted.holds:
+        instance = {"kind": INSTANCE, "group": seat.group, "name": job.submitted.request.name}
+        return {"task": instance, "inputs": {}, "sandbox": None}
     if isinstance(task, Program):
         return _program(task, job.submitted.materials or Materials(), report.setting)
     described = msgspec.to_builtins(task)

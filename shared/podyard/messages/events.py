@@ -157,6 +157,14 @@ class InstanceDismissed(JobEvent, frozen=True):
 # The scheduler
 
 
+class GroupShort(Event, frozen=True):
+    """The credit that a group's waiting instances lack, in a sentence. None once they lack none."""
+
+    org: str
+    group: str
+    reason: str | None
+
+
 class JobSubmitted(JobEvent, frozen=True):
     user: str
     request: JobRequest

@@ -127,6 +127,10 @@ class SlicePlace(Fact, frozen=True):
     cubes: tuple[int, ...] = ()
 
 
+INSTANCE = "instance"
+"""What views and certificates call the task of a job with a `GroupSeat`."""
+
+
 class GroupSeat(Fact, frozen=True):
     """Marks a job that is an instance of a group, and holds one whole host for it."""
 

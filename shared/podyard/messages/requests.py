@@ -48,13 +48,16 @@ class ListJobs(Strict, frozen=True):
     booking: _Text | None = None
     name: _Text | None = None
     """Part of a name, in any letter case."""
+    instances: bool = False
+    """List the jobs that are groups' instances, and no others. Otherwise they are left out."""
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
     before: _Offset | None = None
     """The `next` of the page before."""
 
-    def matches(self, state: State, request: JobRequest) -> bool:
+    def matches(self, state: State, request: JobRequest, is_instance: bool) -> bool:
         return (
-            self.state in (None, state)
+            self.instances == is_instance
+            and self.state in (None, state)
             and self.booking in (None, request.booking)
             and self.labels.items() <= request.labels.items()
             and (not self.name or self.name.casefold() in (request.name or "").casefold())

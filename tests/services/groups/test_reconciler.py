@@ -1,3 +1,4 @@
+import json
 import sqlite3
 
 import msgspec
@@ -6,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compute_yard import FLEET, GROUPS, REGION, ZONE, ComputeYard, reserved
+from podyard.certificates import verify_certificate
 from podyard.errors import PodyardError
 from podyard.hardware.fleet_file import parse_fleet
 from podyard.messages import api
@@ -148,13 +150,53 @@ def test_outside_a_reservation_an_instance_runs_for_as_long_as_the_credit_lasts(
     paid = yard.job(instance["job"])
     assert (paid.state, paid.billed_s, paid.charge) == ("out_of_credit", 9000, "10.000000")
     ((action, reason),) = yard.waiting("a")
-    assert action == "RECREATING" and "waits for credit" in reason
+    assert action == "RECREATING" and "short by 4.000000" in reason
     (waiting,) = yard.instances("a")
     assert "credit" in yard.job(waiting["job"]).reason
     assert yard.audit.jobs == 3  # It does not ask again and again.
 
     yard.ask(api.ADD_CREDIT, cents=100, key="more")
     assert len(yard.hosts("a")) == 1
+
+
+def test_instances_that_wait_for_credit_give_a_shortfall_that_starts_them_all():
+    yard = ComputeYard(credit="5")
+    yard.submit(60, zone="east-a", limit_s=3600)
+    yard.group("a", 2, "l4")
+    yard.restart_scheduler()
+    assert set(yard.waiting("a")) == {
+        (
+            "CREATING",
+            "Waiting for credit. An hour of 2 more instances costs AUD 8.000000, and 1.000000 is "
+            "available: short by 7.000000. Ask the operator for credit.",
+        )
+    }
+    errors = yard.call("GET", f"{GROUPS}/a/listErrors")["items"]
+    assert [each["error"]["code"] for each in errors] == ["QUOTA_EXCEEDED"] * 2
+
+    yard.ask(api.ADD_CREDIT, cents=400, key="some")
+    assert ["short by 3.000000" in why for _, why in yard.waiting("a")] == [True]
+    yard.ask(api.ADD_CREDIT, cents=300, key="the rest")
+    assert len(yard.hosts("a")) == 2
+    told = [event.reason for event in yard.events if isinstance(event, ev.GroupShort)]
+    assert [reason is None for reason in told] == [False, False, True]
+
+
+def test_instances_read_as_instances_and_are_listed_apart_from_jobs(yard):
+    yard.group("a", 3)
+    instances = {each["job"]: each["name"] for each in yard.instances("a")}
+    jobs = [yard.run(1, None, group="a").id, yard.submit(60)]
+    yard.resize("a", 2)
+    assert [job.id for job in yard.ask(api.LIST).jobs] == jobs[::-1]
+    listed = yard.ask(api.LIST, instances=True).jobs
+    assert {job.id: job.name for job in listed} == instances
+    assert {(job.task, job.group) for job in listed} == {("instance", "a")}
+
+    (ended,) = yard.ask(api.LIST, instances=True, state="stopped").jobs
+    assert yard.ask(api.LIST, state="stopped").jobs == []
+    certificate = json.dumps(yard.ask(api.CERTIFICATE, id=ended.id))
+    said = verify_certificate(certificate, yard.ask(api.LOG_KEY).key).predicate
+    assert said["task"] == {"kind": "instance", "group": "a", "name": ended.name}
 
 
 def test_a_regional_group_is_dealt_over_its_zones_unless_it_must_stay_together(yard):

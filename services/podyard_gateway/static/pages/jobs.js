@@ -57,16 +57,21 @@ export function jobs(page) {
       { name: "state", "aria-label": "State", onchange: filter },
       options({ "": "Any state", ...states }, query.state),
     ),
+    h(
+      "select",
+      { name: "instances", "aria-label": "Kind", onchange: filter },
+      options({ "": "Jobs", true: "Groups' instances" }, query.instances),
+    ),
   );
   return [head, list];
 }
 
-async function find({ q = "", state, before }) {
+async function find({ q = "", state, instances, before }) {
   if (JOB_ID.test(q.trim())) {
     const absent = (error) => (error.code === "not_found" ? [] : Promise.reject(error));
     return { jobs: await get(`/jobs/${q.trim()}`).then((job) => [job], absent), next: null };
   }
-  const asked = { state, before, limit: 50 };
+  const asked = { state, instances, before, limit: 50 };
   const name = [];
   for (const word of q.split(/\s+/).filter(Boolean)) {
     const [, key, value] = word.match(/^([^=]+)=(.+)$/) ?? [];
@@ -111,8 +116,8 @@ function note(job) {
   );
 }
 
-function none({ q, state, before }) {
-  if (q || state || before)
+function none({ q, state, instances, before }) {
+  if (q || state || instances || before)
     return empty("No job matches", h("a", { href: "#/jobs?" }, "Show all jobs"));
   return empty(
     "No jobs yet",
