@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import podyard
+from podyard.client import Client
 from podyard.errors import Code, PodyardError
 from podyard.messages.replies import Job, Pool
 from podyard_cli import bookings, job_views, output
@@ -72,8 +73,8 @@ async def status(
                 jobs.append(job)
             filtered = bool(state or label or instances)
             output.print_json(jobs) if json else _show_list(jobs, more, filtered)
-            if not (json or filtered) and await anext(yard.jobs("running", instances=True), None):
-                output.tell("Groups have instances running too. --instances lists them.")
+            if not (json or filtered):
+                await _mention_instances(yard)
 
     async with podyard.connect(org) as yard:
         if not watch:
@@ -94,6 +95,11 @@ def _show_list(jobs: list[Job], more: bool, filtered: bool) -> None:
         output.tell("No jobs yet. Try `podyard matmul A.npy B.npy -o C.npy --gpu l4`.")
     if more:
         output.tell(f"These are the newest {len(jobs)}. --last N shows more.")
+
+
+async def _mention_instances(yard: Client) -> None:
+    if count := len([job async for job in yard.jobs("running", instances=True)]):
+        output.tell(f"Instances of groups: {count:,} running. --instances lists them.")
 
 
 def _show_pools(pools: list[Pool]) -> None:

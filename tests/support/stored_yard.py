@@ -53,7 +53,8 @@ async def facts(yard, scratch, months=None):
     for org in ORGS:
         async with yard.client(org) as client:
             jobs, files = [job async for job in client.jobs() if job.ended], {}
-            for job in (job for job in jobs if job.certified):
+            instances = [job async for job in client.jobs(instances=True) if job.ended]
+            for job in (job for job in jobs + instances if job.certified):
                 for path in await client.pull(job.id, scratch / job.id):
                     if path.name != "certificate.json":  # Its proof grows with the log.
                         files[path.relative_to(scratch).as_posix()] = disk.digest_of(path)
@@ -63,6 +64,7 @@ async def facts(yard, scratch, months=None):
                 "users": users[org],
                 "balance_ticks": (await client.balance()).balance_ticks,
                 "jobs": jobs,
+                "instances": instances,
                 "files": files,
                 "images": await client.images(),
                 "statements": [(await client.statement(month)).lines for month in months],
