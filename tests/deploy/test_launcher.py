@@ -9,7 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from podyard.errors import PodyardError
+from podyard.home import Home
 from podyard_launcher.admin import demo_org_is_founded
+from podyard_launcher.start_watch import StartWatch
+from podyard_launcher.supervisor import DIED
 from real_yard import PODYARD, SMALL_FLEET, matmul, sleep, until, until_state
 
 ROOT = Path(__file__).parents[2]
@@ -72,11 +76,32 @@ def test_a_start_that_cannot_work_says_why_and_leaves_nothing(own_yard):
     assert own_yard.pids() == {}
 
 
+def test_a_start_is_judged_by_its_own_deaths_and_not_an_earlier_starts(tmp_path):
+    (home := Home(tmp_path)).logs.mkdir()
+
+    def die(cause):
+        halted = {"level": "error", "service": "worker", "event": "halted", "cause": cause}
+        died = {"level": "warning", "service": "supervisor", "event": DIED, "status": 1}
+        with (home.logs / "all.jsonl").open("a") as log:
+            for line in (halted, died | {"process": "local-2", "of": "worker"}):
+                print(json.dumps(line | {"time": "2026-01-01T00:00:00Z"}), file=log)
+
+    die("An old cause.")
+    watch = StartWatch(home)
+    for _ in range(2):
+        die("No key.")
+        watch.check()
+    die("No key.")
+    with pytest.raises(PodyardError, match=r"local-2 died 3 times\. No key\. `"):
+        watch.check()
+
+
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
         ("import os; os.kill(os.getpid(), 9)", "signal 9"),
-        pytest.param("raise OSError('no luck')", "OSError: no luck", marks=pytest.mark.heavy),
+        ("raise OSError('no luck')", "OSError: no luck"),
     ],
 )
 def test_a_service_that_dies_at_every_start_is_named_with_the_cause(own_yard, fault, cause):
