@@ -31,6 +31,7 @@ async def restore(file: Path, /, *, json: Json = False) -> None:
         manifest = await restoring.restore(Home.locate(), file, output.tell)
     _show("Restored", manifest, file, json)
     output.tell("Start the yard. Jobs that were running run again, and that attempt is free.")
+    output.tell("Tell its tenants: `podyard verify` asks them to confirm that it was restored.")
 
 
 def _show(done: str, manifest: Manifest, file: Path, json: bool) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,7 @@ def verify(
     *,
     trust: Path | None = None,
     require_hardware: bool = False,
+    accept_restore: bool = False,
     org: Org = None,
     json: Json = False,
 ) -> None:
@@ -49,10 +51,17 @@ def verify(
         A file with what `podyard key` prints. By default, the key that this home has pinned.
     require_hardware
         Fail if the devices were simulated.
+    accept_restore
+        If the yard was restored from a backup, watch its log afresh from there.
     """
     trusted, path, seen_before = _read_trust(trust), Path(target), None
+
+    def watch() -> Witness:
+        folder = Home.locate().root / "checkpoints"
+        return Witness(folder, trusted_key(trusted), accept_restore=accept_restore)
+
     if _is_of_a_booking(path):
-        return _show_all(_verify_booking(path, org, trusted, require_hardware), json)
+        return _show_all(_verify_booking(path, org, trusted, watch, require_hardware), json)
     if path.is_dir():
         verified = verify_folder(path, trusted, require_hardware=require_hardware)
     elif path.exists() or not re.fullmatch(r"[a-z]+-[0-9a-z]+", target):
@@ -60,7 +69,7 @@ def verify(
             disk.read_text(path), trusted, require_hardware=require_hardware
         )
     else:
-        witness = Witness(Home.locate().root / "checkpoints", trusted_key(trusted))
+        witness = watch()
         verified = asyncio.run(_ask_yard(target, org, trusted, witness, require_hardware))
         seen_before = witness.last.size if witness.last else None
     if json:
@@ -130,15 +139,14 @@ def _is_of_a_booking(path: Path) -> bool:
 
 
 def _verify_booking(
-    path: Path, org: str | None, trusted: str, require_hardware: bool
+    path: Path, org: str | None, trusted: str, watch: Callable[[], Witness], require_hardware: bool
 ) -> list[Verified]:
     async def ask_yard() -> list[Verified]:
         async with podyard.connect(org) as yard:
             jobs = [await yard.wait(j) for j in await bookings.jobs_in(yard, path.name) if j.ended]
         if not (ran := [job.id for job in jobs if job.certified]):
             raise PodyardError(Code.NOT_FOUND, f"No job has run to its end in {path.name} yet.")
-        witness = Witness(Home.locate().root / "checkpoints", trusted_key(trusted))
-        return [await _ask_yard(job, org, trusted, witness, require_hardware) for job in ran]
+        return [await _ask_yard(job, org, trusted, watch(), require_hardware) for job in ran]
 
     if not path.exists():
         return asyncio.run(ask_yard())

@@ -1,6 +1,8 @@
 """Putting a backup into an empty home, or into a cluster whose journal is still empty."""
 
+import secrets
 import shutil
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +13,14 @@ from zipfile import BadZipFile, ZipFile
 import msgspec
 
 from podyard import disk
+from podyard.bus import entries
 from podyard.bus.connection import Bus
 from podyard.bus.entries import decode_entry
 from podyard.bus.files import Files
 from podyard.bus.journal import Journal
 from podyard.errors import Code, PodyardError
 from podyard.home import Home
+from podyard.messages.events import YardRestored
 from podyard.messages.requests import PAGE_BYTES
 from podyard_launcher import founding, membership, processes
 from podyard_launcher.admin import operate
@@ -24,6 +28,8 @@ from podyard_launcher.backup import FILES, FORMAT, HOME, JOURNAL, MANIFEST, Mani
 from podyard_launcher.membership import OPERATOR_KEY
 from podyard_launcher.nats_server import Say
 from podyard_launcher.private_bus import private_bus
+
+_WRITER = "restore"
 
 
 async def restore(home: Home, path: Path, say: Say) -> Manifest:
@@ -47,10 +53,10 @@ class _Backup:
         kept = [name.removeprefix(HOME) for name in names if name.startswith(HOME)]
         self.home = {n: archive.read(HOME + n).decode() for n in kept if membership.is_carried(n)}
         self.files = [name for name in names if name.startswith(FILES) and name[-1] != "/"]
-        entries = 0
-        for entries, line in self.entries():
-            decode_entry(entries, line)
-        if (entries, len(self.files)) != (self.manifest.entries, self.manifest.files):
+        last = 0
+        for last, line in self.entries():
+            decode_entry(last, line)
+        if (last, len(self.files)) != (self.manifest.entries, self.manifest.files):
             raise ValueError("it lacks entries or files")
         if OPERATOR_KEY not in self.home:
             raise ValueError("it lacks the yard's keys")
@@ -94,7 +100,7 @@ async def _into_an_empty_home(home: Home, backup: _Backup, say: Say) -> None:
         membership.unpack(draft, backup.home)
         founding.forget_fleet_source(draft)
         async with private_bus(draft, say) as bus:
-            await _load(bus, backup)
+            await _mark(bus, await _load(bus, backup))
         founding.make_folders(home)
         shutil.rmtree(home.bus)
         draft.bus.rename(home.bus)
@@ -117,11 +123,14 @@ async def _into_a_cluster(home: Home, backup: _Backup) -> None:
             Code.NOT_RUNNING, "To restore a cluster, run `podyard serve bus` alone on every node."
         )
     async with operate(home) as operator:
-        await _load(operator.bus, backup)
-    membership.unpack(home, {n: text for n, text in backup.home.items() if n.startswith("orgs/")})
+        last_mark = await _load(operator.bus, backup)
+        credentials = {n: text for n, text in backup.home.items() if n.startswith("orgs/")}
+        membership.unpack(home, credentials)
+        await _mark(operator.bus, last_mark)
 
 
-async def _load(bus: Bus, backup: _Backup) -> None:
+async def _load(bus: Bus, backup: _Backup) -> int:
+    """Returns the entry in which an earlier restore left its mark, or 0."""
     journal, files = Journal(bus), Files(bus)
     await journal.ensure()
     await files.ensure()
@@ -145,3 +154,11 @@ async def _load(bus: Bus, backup: _Backup) -> None:
                 Code.ALREADY_EXISTS, "A service wrote to the journal. Start again from empty homes."
             )
         last_of[writer] = seq
+    return last_of.get(_WRITER, 0)
+
+
+async def _mark(bus: Bus, last_mark: int) -> None:
+    """The last step: a journal that has the mark is no longer the backup's."""
+    restored = YardRestored(secrets.token_hex(8))
+    entry = entries.Entry(entries.FORMAT, restored.nonce, _WRITER, time.time(), 0, [restored])
+    await Journal(bus).append(_WRITER, msgspec.json.encode(entry), last_mark)

@@ -48,6 +48,8 @@ class Attestation(Core[AttestationState]):
 
     def apply(self, event: ev.Event, at: Instant) -> None:
         self.state.roster.apply(event)
+        if isinstance(event, ev.YardRestored):
+            self.state.tree.restore_nonce = event.nonce
         if not (isinstance(event, ev.JobEvent) and (job := self.state.jobs.apply(event, at))):
             return
         if type(event) in _CALLS_FOR_A_LOOK:

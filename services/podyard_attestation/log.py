@@ -16,10 +16,11 @@ _HASH = 32
 
 
 class Tree(Struct):
-    """All that growing the tree needs."""
+    """All that growing and signing the tree needs."""
 
     size: int = 0
     frontier: list[bytes] = []
+    restore_nonce: str | None = None
 
 
 class CertificateLog:
@@ -28,7 +29,7 @@ class CertificateLog:
     def __init__(self, db: sqlite3.Connection, tree: Tree, signer: Signer) -> None:
         self.key = LogKey.of(signer)
         self._db, self._tree, self._signer = db, tree, signer
-        self._checkpoint = 0, ""
+        self._checkpoint = "", 0, ""
         db.execute(
             "CREATE TABLE IF NOT EXISTS leaves"
             " (leaf INTEGER PRIMARY KEY, nodes, org, job, attempt, payload, signature, public_key)"
@@ -70,13 +71,11 @@ class CertificateLog:
 
     def checkpoint(self) -> str:
         """Signed when asked for. Replies wait for the commit, so its leaves are durable."""
-        if self._checkpoint[0] != self.size:
+        head = self.key.origin(self._tree.restore_nonce), self.size
+        if self._checkpoint[:2] != head:
             root = merkle.root(self._node, self.size)
-            self._checkpoint = (
-                self.size,
-                Checkpoint(self.key.name, self.size, root).sign(self._signer),
-            )
-        return self._checkpoint[1]
+            self._checkpoint = *head, Checkpoint(*head, root).sign(self._signer)
+        return self._checkpoint[2]
 
     def _node(self, level: int, index: int) -> bytes:
         last_leaf = ((index + 1) << level) - 1

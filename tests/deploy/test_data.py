@@ -44,7 +44,9 @@ async def test_a_backup_of_a_running_yard_restores_whole(own_yard, other_yard, t
         done = await client.wait(await client.submit(request))
         running = await until_state(client, await client.submit(sleep(600)), "running")
         own_yard.cli("admin", "backup", backup := tmp_path / "yard.zip")
-        too_late = await client.submit(sleep())
+        too_late = await client.wait(await client.submit(sleep()))
+        await client.pull(too_late.id, tmp_path / "undone")
+    first_origin = own_yard.json("verify", too_late.id)["origin"]
     assert backup.stat().st_mode & 0o077 == 0
     assert own_yard.refusal("admin", "restore", backup, status=1)[0] == "already_exists"
     own_yard.close()
@@ -68,7 +70,13 @@ async def test_a_backup_of_a_running_yard_restores_whole(own_yard, other_yard, t
         assert np.array_equal(np.load(tmp_path / "pulled/outputs/result.npy"), array)
         again = await client.wait(await client.submit(request | {"key": "again"}))
         assert again.state == "succeeded"
-    other_yard.cli("verify", tmp_path / "pulled", "--trust", own_yard.home.pinned_key)
+    trust = "--trust", own_yard.home.pinned_key
+    origin = other_yard.json("verify", tmp_path / "pulled", *trust)["origin"]
+    assert origin.startswith(f"{first_origin}/restored-")
+    assert other_yard.json("verify", tmp_path / "undone")["origin"] == first_origin
+    shutil.copytree(own_yard.home.root / "checkpoints", other_yard.home.root / "checkpoints")
+    assert "--accept-restore" in other_yard.refusal("verify", done.id, status=1)[1]
+    other_yard.cli("verify", done.id, "--accept-restore")
     assert (
         other_yard.refusal("status", status=1, env={"PODYARD_CREDS": str(gone)})[0] == "forbidden"
     )

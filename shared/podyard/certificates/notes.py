@@ -12,6 +12,7 @@ from podyard.certificates.signing import Signer, encode_base64, verifies
 
 _ED25519 = b"\1"
 _PROOF_HEADER = "c2sp.org/tlog-proof@v1"
+_RESTORED = "/restored-"
 _DECIMAL = r"0|[1-9][0-9]{0,18}"
 
 
@@ -24,7 +25,7 @@ class LogKey:
 
     @classmethod
     def of(cls, signer: Signer) -> "LogKey":
-        """The key of a yard's log. Its name, the log's origin, is unique to the yard."""
+        """The key of a yard's log. Its name, the log's first origin, is unique to the yard."""
         public_key = bytes.fromhex(signer.public_key)
         return cls(f"podyard/{sha256(public_key).hexdigest()[:16]}", public_key)
 
@@ -42,6 +43,10 @@ class LogKey:
     @property
     def id(self) -> bytes:
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.public_key).digest()[:4]
+
+    def origin(self, restore_nonce: str | None) -> str:
+        """A log must never sign two checkpoints that disagree, so each restore begins a new one."""
+        return f"{self.name}{_RESTORED}{restore_nonce}" if restore_nonce else self.name
 
     def __str__(self) -> str:
         return f"{self.name}+{self.id.hex()}+{encode_base64(_ED25519 + self.public_key)}"
@@ -82,13 +87,13 @@ class Checkpoint:
     @classmethod
     def open(cls, note: str, key: LogKey) -> "Checkpoint":
         checkpoint = cls.parse(key.open_note(note))
-        if checkpoint.origin != key.name:
+        if key.name not in (checkpoint.origin, checkpoint.origin.rpartition(_RESTORED)[0]):
             raise ValueError(f"it is of another log, {checkpoint.origin!r}")
         return checkpoint
 
     def sign(self, signer: Signer) -> str:
         text = f"{self.origin}\n{self.size}\n{encode_base64(self.root)}\n"
-        key = LogKey(self.origin, bytes.fromhex(signer.public_key))
+        key = LogKey(self.origin.partition(_RESTORED)[0], bytes.fromhex(signer.public_key))
         return f"{text}\n— {key.name} {encode_base64(key.id + signer.signature(text.encode()))}\n"
 
 

@@ -412,6 +412,15 @@ class FilesExpired(Event, frozen=True):
     before: float
 
 
+# The operator's `restore`
+
+
+class YardRestored(Event, frozen=True):
+    """Whatever followed this point before is undone, so the certificate log takes a new origin."""
+
+    nonce: str
+
+
 def _leaves(kind: type[Event]) -> list[type[Event]]:
     return [leaf for child in kind.__subclasses__() for leaf in _leaves(child)] or [kind]
 
