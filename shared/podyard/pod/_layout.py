@@ -62,6 +62,8 @@ class Grid:
         for name in names:
             if not isinstance(name, str) or name not in self.sizes:
                 hint = suggestion(str(name), self.sizes)
+                if name is None:
+                    hint = " Give each dimension as an argument of its own, not all in one tuple."
                 raise refuse(f"The mesh has no axis {name!r}. It has {self}.{hint}")
             if names.count(name) > 1:
                 raise refuse(f"The axis {name!r} is named twice, but can be used only once.")

@@ -28,6 +28,8 @@ def mesh(*, gpu: str | None = None, **axes: int) -> "Mesh":
 
     One size may be -1, for whatever is left. Later axes get the faster links.
     """
+    if not isinstance(gpu, str | None):
+        raise TypeError(f'gpu is one name, such as "h100:8", not {gpu!r}.')
     topology = _of_this_job() if gpu is None else topology_of(parse_gpu(gpu))
     for axis, size in axes.items():
         if not isinstance(size, Integral) or size == 0 or size < -1:

@@ -25,7 +25,8 @@ _FLOAT32 = np.dtype(np.float32)
 def matmul(
     a: Sharded, b: Sharded, *, out: Sequence[Axes] | None = None, reduce: bool = True
 ) -> Sharded:
-    """`a @ b` in float32, for matrices, vectors, or two stacks of as many matrices.
+    """`a @ b` in float32, for matrices and vectors. `a` may be a stack of matrices, of any depth,
+    and then `b` may be a stack of as many.
 
     Rows stay split as in `a` and columns as in `b`. If both would use one axis, the smaller operand
     is gathered. An axis that splits the inner dimension of both leaves a term on each device, and
@@ -33,14 +34,14 @@ def matmul(
     asks for another sharding of the result.
     """
     mesh = _mesh_of_operands(a, b)
-    stacked = a.ndim == 3 or b.ndim == 3
-    if stacked and (a.ndim != b.ndim or a.shape[0] != b.shape[0]):
+    lead = max(0, b.ndim - 2)
+    if lead and a.shape[:-2] != b.shape[:-2]:
         raise refuse(f"{spell(a.shape)} and {spell(b.shape)} are not stacks of as many matrices.")
-    lead = int(stacked)
-    shape = a.shape[:lead] + matmul_shape(a.shape[lead:], b.shape[lead:])
+    shape = a.shape[:-2] + matmul_shape(a.shape[-2:], b.shape[lead:])
     wanted = None if out is None else mesh._grid.split(shape, out)
 
-    stack: Split = (a._split[0] or b._split[0],) if stacked else ()
+    spare = without(b._split[:lead], *a._split[:lead])
+    stack = tuple(own or other for own, other in zip(a._split[:lead], spare, strict=True))
     rows, columns = without(a._split[lead:-1], *stack), without(b._split[lead + 1 :], *stack)
     if math.prod(a.shape) >= math.prod(b.shape):
         columns = without(columns, *rows)
@@ -55,7 +56,12 @@ def matmul(
     for left, right, result in zip(a.shards, b.shards, results, strict=True):
         mesh._check_cancel()
         for index in np.ndindex(result.shape[:lead]):
-            multiply(_widen(left[index]), _widen(right[index]), out=result[(*index, ...)])
+            operand, made = _widen(left[index]), result[(*index, ...)]
+            if operand.ndim > 2:  # A stack by one matrix is one tall product.
+                height = math.prod(operand.shape[:-1])
+                made = made.reshape(height, *made.shape[operand.ndim - 1 :])
+                operand = operand.reshape(height, operand.shape[-1])
+            multiply(operand, _widen(right[index]), out=made)
     fullest = results[0].shape  # The first device has the largest shards.
     count, m = math.prod(fullest[:lead]), math.prod(fullest[lead : a.ndim - 1])
     size = m, math.prod(fullest[a.ndim - 1 :]), a.shards[0].shape[-1]

@@ -31,7 +31,8 @@ def convolved(x, w, stride, padding, dilation, groups):
 @given(meshes(), sizes, sizes, sizes, st.booleans(), st.data())
 def test_matmul_is_numpys_for_any_sharding(mesh, m, n, k, spoiled, data):
     forms = [((m, k), (k, n))] * 3 + [((k,), (k, n)), ((m, k), (k,)), ((k,), (k,))]
-    shapes = data.draw(st.sampled_from([*forms, ((3, m, k), (3, k, n))]))
+    forms += [((3, m, k), (3, k, n)), ((2, 3, m, k), (2, 3, k, n))]
+    shapes = data.draw(st.sampled_from([*forms, ((3, m, k), (k, n)), ((2, 3, m, k), (k,))]))
     (a, left), (b, right) = (draw_operand(data, mesh, shape, spoiled) for shape in shapes)
     with np.errstate(invalid="ignore"):
         expected = np.asarray(a @ b)
