@@ -1,27 +1,28 @@
 """`podyard demo`."""
 
 import asyncio
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import podyard
 from podyard import disk
-from podyard.certificates import Verified, verify_folder
+from podyard.bus.journal import Journal
+from podyard.certificates import verify_folder
 from podyard.client import Client
 from podyard.errors import Code, PodyardError
-from podyard.home import Home
+from podyard.messages.events import JobEvent
 from podyard.messages.facts import OUTPUTS, RESULT_NAME, State
 from podyard.messages.replies import Job
-from podyard.units import format_duration
+from podyard.units import Instant, format_duration
 from podyard_cli import job_views, output
 from podyard_cli.certificates import show_verified
 from podyard_cli.money import show_balance
 from podyard_cli.options import Json
 from podyard_launcher import admin, processes
 from podyard_launcher import yard as launcher
-from podyard_launcher.log_reader import Line, LogReader
 
 
 def _seeded(seed: int, *shape: int) -> dict[str, Any]:
@@ -30,13 +31,22 @@ def _seeded(seed: int, *shape: int) -> dict[str, Any]:
 
 _PRODUCT = {"kind": "matmul", "a": _seeded(1, 1024, 1024), "b": _seeded(2, 1024, 1024)}
 _LAYER = {"kind": "conv2d", "x": _seeded(3, 8, 56, 56, 64), "w": _seeded(4, 3, 3, 64, 64)}
-_REQUESTS: list[dict[str, Any]] = [
+_KERNELS: list[dict[str, Any]] = [
     {"gpu": "l4", "task": _PRODUCT},
     {"gpu": "l4-fraction", "task": _LAYER | {"padding": 1}},
     {"gpu": ["h100", "a100-80gb"], "task": _PRODUCT},
     {"gpu": "trn2", "task": _LAYER | {"stride": 2}},
-    {"gpu": "any", "limit_s": 1, "task": {"kind": "sleep", "seconds": 60}},
 ]
+_SLICE = {"gpu": "v5p-32", "limit_s": 60, "task": _PRODUCT}
+_ARGV = ["nvidia-smi", "--query-gpu=index,name,memory.total", "--format=csv"]
+_COMMAND = {"gpu": "t4:2", "task": {"kind": "command", "image": "python:base", "argv": _ARGV}}
+_OVERRUN = {"gpu": "any", "limit_s": 1, "task": {"kind": "sleep", "seconds": 60}}
+
+
+class _Step(NamedTuple):
+    at: Instant
+    writer: str
+    event: str
 
 
 async def demo(*, json: Json = False) -> None:
@@ -54,11 +64,12 @@ async def demo(*, json: Json = False) -> None:
         async with podyard.connect(url=yard.address.url, creds=creds) as client:
             jobs = await _run_jobs(client)
             await client.pull(jobs[0].id, pulled)
+            logs = {title: await _log(client, job) for job in jobs if (title := _log_title(job))}
             balance = await client.balance()
         error = _error_against_numpy(pulled / OUTPUTS / RESULT_NAME)
         verified = verify_folder(pulled, disk.read_text(home.pinned_key))
         async with admin.operate(home) as operator:
-            audit = await operator.audit()
+            audit, steps = await operator.audit(), await _steps(Journal(operator.bus), jobs[0])
         if not audit.ok:
             raise PodyardError(Code.INTERNAL, f"The audit failed: {audit.problems[0]}.")
 
@@ -67,7 +78,15 @@ async def demo(*, json: Json = False) -> None:
                 {"jobs": jobs, "balance": balance, "verified": verified, "audit": audit}
             )
             return
-        _tell_the_story(home, jobs, error, verified)
+        _show_jobs(jobs)
+        for title, log in logs.items():
+            _heading(title)
+            for line in log.splitlines():
+                output.show(line)
+        _show_steps(steps)
+        output.show(f"Its 1024x1024 product is within {error:.0e} of numpy's in float64.")
+        _heading("Its certificate and files, checked offline")
+        show_verified(verified)
         _heading("The org's credit, and an audit of the whole journal")
         show_balance(balance, json=False)
         output.show(f"The audit of {audit.jobs} jobs is clean.")
@@ -76,13 +95,42 @@ async def demo(*, json: Json = False) -> None:
 
 
 async def _run_jobs(client: Client) -> list[Job]:
-    submitted = [await client.submit(request) for request in _REQUESTS]
+    submitted = []
+    for request in (*_KERNELS, _SLICE, _COMMAND, _OVERRUN):
+        try:
+            submitted.append(await client.submit(request))
+        except PodyardError as refusal:
+            if refusal.code != Code.NO_SANDBOX:
+                raise
+            output.tell("No sandbox runs here, so a command is left out. See `podyard doctor`.")
     with output.waiting(f"running {len(submitted)} jobs"):
         jobs = await asyncio.gather(*map(client.wait, submitted))
     for job in jobs:
         if job.state != (State.TIMED_OUT if job.task == "sleep" else State.SUCCEEDED):
             raise PodyardError(Code.INTERNAL, f"{job.id} ended as {job.state}. {job.reason}")
     return jobs
+
+
+def _log_title(job: Job) -> str | None:
+    if job.slice:
+        return f"A TPU slice of {job.count} chips computes as one"
+    return f"In a sandbox: {shlex.join(_ARGV)}" if job.task == "command" else None
+
+
+async def _log(client: Client, job: Job) -> str:
+    return b"".join([data async for data in client.logs(job.id)]).decode(errors="replace")
+
+
+async def _steps(journal: Journal, job: Job) -> list[_Step]:
+    """An entry is timed before it is stored, and so before anything that it causes."""
+    steps, last = list[_Step](), await journal.last_seq()
+    async with journal.entries() as entries:
+        async for seq, entry in entries:
+            about = (e for e in entry.events if isinstance(e, JobEvent) and e.job == job.id)
+            steps += (_Step(entry.at, entry.writer, type(event).__name__) for event in about)
+            if seq >= last:
+                break
+    return sorted(steps, key=lambda step: step.at)
 
 
 def _error_against_numpy(result: Path) -> float:
@@ -94,7 +142,7 @@ def _error_against_numpy(result: Path) -> float:
     return error
 
 
-def _tell_the_story(home: Home, jobs: list[Job], error: float, verified: Verified) -> None:
+def _show_jobs(jobs: list[Job]) -> None:
     _heading(f"{len(jobs)} jobs, published on NATS")
     output.show_table(
         ["JOB", "TASK", "GPU", "STARTED ON", "STATE", "BILLED>", f"{jobs[0].currency}>"],
@@ -106,19 +154,13 @@ def _tell_the_story(home: Home, jobs: list[Job], error: float, verified: Verifie
             for job in jobs
         ],
     )
-    _heading("The first one's way through the services")
-    lines = list(LogReader(home, jobs[0].id).new_lines())
-    output.show_table(["MS>", "SERVICE", "EVENT"], [_step(line, lines[0]) for line in lines])
-    output.show(f"Its 1024x1024 product is within {error:.0e} of numpy's in float64.")
-    _heading("Its certificate and files, checked offline")
-    show_verified(verified)
 
 
-def _step(line: Line, first: Line) -> tuple[str, str, str]:
-    return (
-        f"{(line['time'] - first['time']).total_seconds() * 1000:.1f}",
-        line["service"],
-        line["event"],
+def _show_steps(steps: list[_Step]) -> None:
+    _heading("The first job's way through the services, from the journal")
+    output.show_table(
+        ["MS>", "SERVICE", "EVENT"],
+        [(f"{(step.at - steps[0].at) * 1000:.1f}", step.writer, step.event) for step in steps],
     )
 
 
