@@ -15,7 +15,10 @@ from podyard_launcher.cluster_file import LOOPBACK, Cluster, Node
 
 OPERATOR_KEY = "keys/operator.seed"
 
-_CARRIED = re.compile(r"(keys|orgs)/\.?[\w-][\w.-]*|fleet\.toml|settings\.json|ca\.pem|log\.vkey")
+_CARRIED = re.compile(
+    r"(keys|orgs)/[\w-][\w.-]*|orgs/\.founded|fleet\.toml|settings\.json|ca\.pem|log\.vkey"
+)
+"""Other hidden files are an editor's, or halves that a command is still writing."""
 
 
 class NodeMember(Struct, frozen=True, tag="node"):

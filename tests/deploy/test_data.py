@@ -14,10 +14,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from podyard import disk
 from podyard.bus.core import CoreState
 from podyard.bus.replica import Position
 from podyard.bus.store import Store
 from podyard.errors import PodyardError
+from podyard.home import Home
+from podyard_launcher.membership import carried_files
 from real_yard import PODYARD, SMALL_FLEET, RealYard, matmul, sleep, until, until_state
 
 
@@ -117,6 +120,14 @@ async def test_killing_everything_and_spoiling_every_state_file_loses_nothing(ow
         assert (await client.balance()).balance_ticks == 1000 * 360_000 - spent
     own_yard.cli("verify", done.id)
     own_yard.assert_audit_is_clean()
+
+
+def test_a_half_written_or_stray_hidden_file_does_not_stop_a_backup(tmp_path):
+    for name in ("demo.creds", ".founded"):
+        disk.write_bytes(tmp_path / "orgs" / name, b"text")
+    disk.write_bytes(tmp_path / "orgs" / ".demo.creds.swp", b"\xff")
+    with disk.replacing(tmp_path / "orgs" / "acme.creds"):
+        assert set(carried_files(Home(tmp_path))) == {"orgs/demo.creds", "orgs/.founded"}
 
 
 def test_a_snapshot_with_one_wrong_byte_is_not_believed(tmp_path):
