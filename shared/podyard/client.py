@@ -284,7 +284,8 @@ class Client(ProgramClient):
     def _first_user(self) -> Path:
         path = self._home.creds(check_name(self._org, "an org"))
         if not path.exists():
-            hint = suggestion(self._org, [file.stem for file in self._home.orgs.glob("*.creds")])
+            orgs = [file.stem for file in self._home.orgs.glob("*.creds") if "." not in file.stem]
+            hint = suggestion(self._org, orgs)
             raise PodyardError(
                 Code.NOT_FOUND,
                 f"There are no credentials for the org {self._org!r} at {path}.{hint} Set "
