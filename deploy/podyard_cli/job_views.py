@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from podyard.hardware.model import format_time
-from podyard.messages.facts import State
+from podyard.messages.facts import INSTANCE, State
 from podyard.messages.replies import Job
 from podyard.messages.scheduling import Booking
 from podyard.units import format_duration
@@ -75,7 +75,7 @@ def show_job(job: Job) -> None:
             "booking": job.booking,
             "group": job.group,
             "priority": job.priority or None,
-            "limit": job.limit_s and format_duration(job.limit_s),
+            "limit": job.limit_s and format_duration(job.limit_s) if job.task != INSTANCE else None,
             "attempts": job.attempts if job.attempts > 1 else None,
             "submitted": f"{local_time(job.submitted_at)} by {job.user}",
             "expected": local_time(job.expected_start),

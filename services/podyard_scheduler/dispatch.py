@@ -20,7 +20,7 @@ from podyard_scheduler.placement.stock import Obstacle
 from podyard_scheduler.planner import Decision, Planner, Pledge, Start
 from podyard_scheduler.policies import Policy
 from podyard_scheduler.queue import Queue, Ticket
-from podyard_scheduler.state import SchedulerState, enclave_name
+from podyard_scheduler.state import SchedulerState, enclave_name, group_name
 from podyard_scheduler.timeline import Timeline
 
 _CHEAP_FORECAST = 1000
@@ -129,6 +129,10 @@ class Dispatcher:
     def reason(self, job: JobRecord) -> str:
         if (ticket := self._tickets.get(job.id)) is None:
             return reasons.JUST_SUBMITTED
+        seat = job.submitted.holds
+        short = self._state.short.get(group_name(job.org, seat.group)) if seat else None
+        if short and short.reason and self.hour_to_pay(job):
+            return short.reason
         obstacle, heads, standing = self._obstacle(ticket), self._queue.heads, ""
         if job.id in heads:
             standing = " It is next in line."

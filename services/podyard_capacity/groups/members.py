@@ -55,8 +55,6 @@ class Group(Struct):
     user: str = ""
     place: str | None = None
     members: dict[str, Member] = {}
-    shortfall: str | None = None
-    """The scheduler's word on the credit that its waiting instances lack."""
 
     def wanted(self) -> list[Member]:
         return [member for member in self.members.values() if not member.removed]
@@ -69,10 +67,16 @@ class Members(Struct):
     """The group and the member of each instance's job."""
     hosts: dict[str, list[str]] = {}
     """Of every placed job, whether it is an instance or not."""
+    shortfalls: dict[str, str] = {}
+    """The scheduler's last word on the credit that a group lacks. It goes by name, so it outlasts
+    a group that is deleted and made again before the scheduler has seen either."""
     requests: int = 0
 
     def group(self, org: str, name: str) -> Group:
         return self.groups[f"{org}/{name}"]
+
+    def shortfall(self, group: Group) -> str | None:
+        return self.shortfalls.get(f"{group.org}/{group.name}")
 
     def apply(self, event: ev.Event, at: Instant) -> bool:
         """Fold an event, and say whether it changed a group."""
@@ -81,9 +85,10 @@ class Members(Struct):
                 self.hosts[event.job] = event.grant.hosts
             case ev.AttemptClosed():
                 self.hosts.pop(event.job, None)
+            case ev.GroupShort(reason=str(reason)):
+                self.shortfalls[f"{event.org}/{event.group}"] = reason
             case ev.GroupShort():
-                if group := self.groups.get(f"{event.org}/{event.group}"):
-                    group.shortfall = event.reason
+                self.shortfalls.pop(f"{event.org}/{event.group}", None)
             case ev.InstanceRequested():
                 member = self.group(event.org, event.group).members[event.name]
                 member.job, member.globs, member.since = event.job, event.hosts, at

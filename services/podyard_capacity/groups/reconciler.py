@@ -65,8 +65,8 @@ class Reconciler:
                 f"No host is free in {either(member.globs)}: {len(hosts) - out} in use, and {out} "
                 "out of service."
             )
-        if group.shortfall or self._now < member.since + _MOMENT_S:
-            return group.shortfall
+        if (shortfall := self._members.shortfall(group)) or self._now < member.since + _MOMENT_S:
+            return shortfall
         return f"A host is free, but it waits for its turn: `podyard status {member.job}`."
 
     def _why_unpinned(self, group: Group, plan: Plan) -> str:

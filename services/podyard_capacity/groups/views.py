@@ -95,7 +95,7 @@ class Views:
             document |= {"id": numeric_id(member.job), "host": member.host}
             document["instanceStatus"] = _status(member)
         if reason := self._reconciler.reason(group, member):
-            code = _NO_CREDIT if reason == group.shortfall else _NO_ROOM
+            code = _NO_CREDIT if reason == self._members.shortfall(group) else _NO_ROOM
             document["lastAttempt"] = {"errors": {"errors": [{"code": code, "message": reason}]}}
         return document
 

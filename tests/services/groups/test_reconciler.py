@@ -152,7 +152,7 @@ def test_outside_a_reservation_an_instance_runs_for_as_long_as_the_credit_lasts(
     ((action, reason),) = yard.waiting("a")
     assert action == "RECREATING" and "short by 4.000000" in reason
     (waiting,) = yard.instances("a")
-    assert "credit" in yard.job(waiting["job"]).reason
+    assert yard.job(waiting["job"]).reason == reason
     assert yard.audit.jobs == 3  # It does not ask again and again.
 
     yard.ask(api.ADD_CREDIT, cents=100, key="more")
@@ -180,6 +180,20 @@ def test_instances_that_wait_for_credit_give_a_shortfall_that_starts_them_all():
     assert len(yard.hosts("a")) == 2
     told = [event.reason for event in yard.events if isinstance(event, ev.GroupShort)]
     assert [reason is None for reason in told] == [False, False, True]
+
+
+def test_a_group_that_is_made_again_at_once_still_gives_its_shortfall():
+    yard = ComputeYard(credit="4")
+    yard.submit(60, zone="east-a", limit_s=3600)
+    yard.group("a", 1, "l4")
+    before, scheduler, seen = yard.waiting("a"), yard.cores.pop(1), len(yard.events)
+    yard.call("DELETE", f"{GROUPS}/a")
+    yard.group("a", 1, "l4")
+    for event in yard.events[seen:]:
+        scheduler.apply(event, yard.now)
+    yard.cores.insert(1, scheduler)
+    yard.advance(5)
+    assert yard.waiting("a") == before and "short by 4.000000" in before[0][1]
 
 
 def test_instances_read_as_instances_and_are_listed_apart_from_jobs(yard):
