@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sys
 from pathlib import Path
@@ -103,6 +104,10 @@ async def test_it_is_never_root_and_cannot_become_so(yard):
         while not (found := processes_in(yard, "101.5")):
             await client.get(job.id)
         assert set(found[0].uids()) == {os.getuid() or NOBODY}
+        if os.getuid() == 0:
+            status = Path(f"/proc/{found[0].pid}/status").read_text()
+            assert set(found[0].gids()) == {NOBODY}
+            assert re.search(r"^Groups:\s*$", status, re.MULTILINE)
         assert 0 not in found[0].gids()
         assert not any("hunter2" in " ".join(each.cmdline()) for each in found[0].parents()[:3])
         await client.stop(job.id)

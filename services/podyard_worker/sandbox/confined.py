@@ -31,13 +31,15 @@ _PAGE = resource.getpagesize()
 _CREDENTIALS = struct.Struct("3i")
 
 
-def rlimits(caps: Caps) -> list[str]:
-    """What the kernel enforces at once, where the worker only looks from time to time."""
+def rlimits(caps: Caps) -> str:
+    """The shell's line for what the kernel enforces at once. The worker only looks now and then."""
     # Threads' stacks and untouched arrays count as data, so it is only a backstop.
     data, processes = caps.memory_bytes + 4 * GIB, caps.processes + SPARE_PROCESSES
     if (most := resource.getrlimit(resource.RLIMIT_NPROC)[1]) != resource.RLIM_INFINITY:
         processes = min(processes, most)
-    return ["prlimit", f"--nproc={processes}", f"--data={data}", "--core=0"]
+    # For processes, bash has -u and dash has -p.
+    forks = f"{{ ulimit -u {processes} 2>/dev/null || ulimit -p {processes}; }}"
+    return f"{forks} && ulimit -d {data // KIB} && ulimit -c 0"
 
 
 class Confined(Sandbox):

@@ -87,8 +87,8 @@ class Sandboxes:
             command = [*self._launcher.demotion, *_joining(network), self._bwrap]
             if not (plan.host_network or network):
                 command.append("--unshare-net")
-            command += [*self._layout(plan), *rlimits(plan.caps)]
-            await sandbox.open(self._launcher, command, _setup(plan, *made[:2]), fds)
+            setup = f"{rlimits(plan.caps)} && {_setup(plan, *made[:2])}"
+            await sandbox.open(self._launcher, [*command, *self._layout(plan)], setup, fds)
             sandbox.take_hold(plan.caps, own_network=not plan.host_network)
             return Made(sandbox, *made)
 

@@ -32,8 +32,8 @@ class Launcher:
     async def leave_root(self, needed: Iterable[Path]) -> None:
         """If this is root, arrange for `nobody` to run sandboxes and to reach the paths needed."""
         if os.geteuid() == 0:
-            ids = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-            self.demotion = ["setpriv", *ids]
+            # It drops the other groups too. `setpriv` takes twice as long, looking for names.
+            self.demotion = ["unshare", f"--setuid={NOBODY}", f"--setgid={NOBODY}"]
             await asyncio.wrap_future(self._thread.submit(_open_a_way, sorted(needed)))
 
     async def spawn(self, command: Sequence[str], **how: Any) -> subprocess.Popen[bytes]:
