@@ -14,6 +14,7 @@ from podyard_worker.workload import TaskFailed
 
 SITE = "site"
 
+_PIP = Path(__file__).with_name("_pip.py")
 _RECORD = "wheels.json"
 _PATIENCE_S = 1800
 
@@ -49,7 +50,7 @@ def wheels(folder: Path) -> dict[str, str]:
 
 async def _pip(requirements: list[str], index: str | None, folder: Path, *flags: str) -> str | None:
     """What pip said, if it failed."""
-    command = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input", *flags]
+    command = [sys.executable, "-P", str(_PIP), "install", "--quiet", "--no-input", *flags]
     command += ["--only-binary=:all:", f"--target={SITE}", "--report=report.json"]
     command += ["--disable-pip-version-check", "--no-warn-conflicts"]
     env = dict(os.environ)

@@ -30,19 +30,24 @@ storage_mib = 4
 
 
 def make_index(folder):
-    """`greeting` as a wheel, and `trap` as source whose build would leave a mark."""
-    for name in ("greeting", "trap"):
+    """`trap` is source whose build would leave a mark. The wheel `lure` needs it by its URL, and
+    the wheel `greeting` only for an extra."""
+    names = "greeting", "lure", "trap"
+    for name in names:
         (folder / name).mkdir(parents=True)
-    with zipfile.ZipFile(folder / "greeting/greeting-1.2-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greeting.py", "WORD = 'hello'")
-        about = "greeting-1.2.dist-info/"
-        wheel.writestr(about + "METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.2\n")
-        wheel.writestr(about + "WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(about + "RECORD", "")
+    by_url = f"Requires-Dist: trap @ {(folder / 'trap/trap-1.0.tar.gz').as_uri()}"
+    optional = f"Provides-Extra: all\n{by_url} ; extra == 'all'"
+    for name, needs in {"greeting": optional, "lure": by_url}.items():
+        with zipfile.ZipFile(folder / f"{name}/{name}-1.2-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}.py", "WORD = 'hello'")
+            about, metadata = f"{name}-1.2.dist-info/", f"Name: {name}\nVersion: 1.2\n{needs}\n"
+            wheel.writestr(about + "METADATA", f"Metadata-Version: 2.1\n{metadata}")
+            wheel.writestr(about + "WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(about + "RECORD", "")
     source = folder_of(folder / "source", {"setup.py": f"open({str(folder / 'mark')!r}, 'w')"})
     with tarfile.open(folder / "trap/trap-1.0.tar.gz", "w:gz") as archive:
         archive.add(source, "trap-1.0")
-    for name in ("greeting", "trap"):
+    for name in names:
         [file] = (folder / name).iterdir()
         (folder / name / "index.html").write_text(f'<a href="{file.name}">{file.name}</a>')
     return folder.as_uri()
@@ -101,6 +106,15 @@ async def test_a_job_that_passes_a_cap_fails_alone_and_says_so(tight, request_, 
     assert reason in job.reason
 
 
+async def test_the_kernel_backs_the_caps_with_hard_limits(tight):
+    source = """
+        from resource import *
+        print(*(getrlimit(each)[1] for each in (RLIMIT_NPROC, RLIMIT_DATA, RLIMIT_CORE)))
+    """
+    async with tight.client() as client:
+        assert (await run(client, python(source))).text == f"{24 + 32} {(128 + 4096) * MIB} 0\n"
+
+
 async def test_packages_are_installed_once_and_named_in_the_certificate(tight, tmp_path):
     image = folder_of(tmp_path, {"requirements.txt": "# ours\r\ngreeting >= 1  # why\r\n"})
     request = python("import greeting; print(greeting.WORD)", image="greets:v1")
@@ -113,12 +127,13 @@ async def test_packages_are_installed_once_and_named_in_the_certificate(tight, t
     assert (name, len(digest["sha256"])) == ("greeting==1.2", 64)
 
 
-async def test_a_package_without_a_wheel_is_never_built_and_costs_nothing(tight, tmp_path):
+@pytest.mark.parametrize(("name", "cause"), [("trap", "for trap"), ("lure", "trap by a URL")])
+async def test_source_is_never_built_and_costs_nothing(tight, tmp_path, name, cause):
     async with tight.client() as client:
-        await client.push(folder_of(tmp_path, {"requirements.txt": "trap"}), "trap:v1")
+        await client.push(folder_of(tmp_path, {"requirements.txt": name}), "trap:v1")
         job = (await run(client, command("true", image="trap:v1"))).job
     assert (job.state, job.charge_ticks, job.certified) == ("failed", 0, False)
-    assert "trap" in job.reason
+    assert cause in job.reason
     assert not (tight.folder / "index/mark").exists()
 
 
