@@ -31,6 +31,20 @@ def test_a_booking_from_its_making_to_its_certificates(yard):
 
 
 @pytest.mark.heavy
+async def test_a_bookings_end_stops_a_command_that_has_a_longer_limit(yard):
+    script = "trap 'touch $PODYARD_OUTPUT/saved; exit 0' TERM; sleep 600 & wait"
+    async with yard.client() as client:
+        booking = await client.book({"gpu": "l40s", "start": "now", "for_s": 8})
+        request = shell(script, gpu=None, limit_s=600, job={"booking": booking.id})
+        job = await client.wait(await client.submit(request))
+        names = {file.name for file in (await client.files(job.id))[0].files}
+    assert (job.state, job.charge_ticks, job.certified) == ("timed_out", 0, True)
+    assert "a booking ended" in job.reason
+    assert (job.ended_at - booking.end).total_seconds() > -0.1
+    assert "outputs/saved" in names
+
+
+@pytest.mark.heavy
 async def test_a_gang_that_exits_0_on_a_forced_drain_runs_again(own_yard):
     own_yard.up("--workers", "2", fleet=fleet(block(hosts=3)))
     own_yard.cli("admin", "credit", "demo", "1000")
