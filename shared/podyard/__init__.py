@@ -1,5 +1,6 @@
 """Podyard: an accelerator cloud that you run yourself, on simulated GPUs and TPUs."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,7 @@ if not TYPE_CHECKING:
                 return getattr(import_module(f"podyard.{module}"), name)
         if name in __all__:
             return import_module(f"podyard.{name}")
-        raise import_module("podyard.sdk.lacking").no_attribute("podyard", name)
+        raise import_module("podyard.sdk.lacking").not_in_podyard(name, sys._getframe(1))
 
     def __dir__():
         return [*__all__, "__version__"]

@@ -1,6 +1,7 @@
 """The parts of Modal's API that Podyard lacks, and what to say when a program reaches for one."""
 
 from collections.abc import Collection
+from types import FrameType
 
 from podyard.errors import suggestion
 from podyard.exception import UnsupportedError
@@ -48,6 +49,14 @@ def no_attribute(owner: str, name: str) -> AttributeError:
     if name in _ADVICE:
         return unsupported(name, f"{owner}.{name}".removeprefix("podyard."))
     return AttributeError(f"{owner} has no attribute {name!r}.")
+
+
+def not_in_podyard(name: str, asker: FrameType) -> Exception:
+    """`from podyard import ...` asks by way of importlib, and drops an AttributeError's words."""
+    error = no_attribute("podyard", name)
+    if name in _ADVICE and asker.f_code.co_name == "_handle_fromlist":
+        return ImportError(str(error))
+    return error
 
 
 def refuse_options(where: str, options: dict[str, object], known: Collection[str] = ()) -> None:

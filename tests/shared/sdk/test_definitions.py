@@ -115,6 +115,11 @@ def test_a_part_of_modal_that_is_lacking_is_named(reach, name):
     assert not hasattr(modal, "Volume")
 
 
+def test_importing_a_lacking_part_by_name_says_what_to_use():
+    with pytest.raises(ImportError, match=r"lacks Modal's `Image`.*podyard push"):
+        from podyard import Image  # noqa: F401
+
+
 def test_retries_back_off_up_to_their_cap():
     retries = modal.Retries(max_retries=9, initial_delay=2, backoff_coefficient=3, max_delay=30)
     assert [retries.delay_s(n) for n in (1, 2, 3, 4, 10**6)] == [2, 6, 18, 30, 30]
