@@ -65,8 +65,11 @@ def test_what_cannot_be_pickled_is_named():
         add.remote(1, threading.Lock())
     with pytest.raises(exception.SerializationError, match="result of apply, of type lock"):
         apply.remote(sample.make_lock)
-    with pytest.raises(exception.ExecutionError, match=r"(?s)raise_needs_two.*NeedsTwo: 1 and 2"):
+    with pytest.raises(
+        exception.ExecutionError, match=r"(?s)raise_needs_two.*NeedsTwo: 1 and 2"
+    ) as e:
         apply.remote(sample.raise_needs_two)
+    assert "runner.py" not in str(e.value)
 
 
 def test_a_function_that_exits_ends_neither_the_program_nor_its_instance():

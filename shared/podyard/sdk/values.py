@@ -88,7 +88,9 @@ def as_exception(error: PodyardError) -> BaseException:
 
 def capture(error: BaseException, place: Callable[[str], str | None]) -> Failure:
     """An exception and its chain. `place` renames a frame's file, or drops the frame."""
-    text = "".join(traceback.format_exception(error))
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [at for at in report.stack if place(at.filename)]
+    text = "".join(report.format())
     if not isinstance(error, Exception):  # Raised as itself, it would end the program in silence.
         return failure(exception.RemoteError, f"The function raised {error!r}.\n{text}")
     chain: list[Raised] = []
