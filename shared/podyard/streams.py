@@ -9,7 +9,8 @@ from podyard.messages import programs
 from podyard.messages.programs import SILENCE_S, Opened, ReadStream, StreamId, WriteStream
 from podyard.messages.requests import PAGE_BYTES
 
-_MAX_UNSENT_BYTES = 2 * PAGE_BYTES
+_WINDOW_BYTES = 4 * PAGE_BYTES
+"""Sent together, so that the client, the bus and the worker work at the same time."""
 
 
 class Stream:
@@ -17,7 +18,8 @@ class Stream:
 
     def __init__(self, bus: Bus, opened: Opened) -> None:
         self._bus, self._worker, self._name = bus, opened.worker, opened.stream
-        self._read = programs.read_stream(opened.worker)
+        self._reads = programs.read_stream(opened.worker)
+        self._writes = programs.write_stream(opened.worker)
         self._unsent = bytearray()
         self._received = 0
         self._at_end = self._ending = self._ended = False
@@ -40,7 +42,7 @@ class Stream:
             )
         self._unsent += data
         self._work.set()
-        while len(self._unsent) > _MAX_UNSENT_BYTES:
+        while len(self._unsent) > _WINDOW_BYTES:
             await self._some_progress()
 
     async def send_eof(self) -> None:
@@ -54,7 +56,7 @@ class Stream:
         """The next bytes from the job; empty once it has closed its end."""
         async with self._reading:
             while not self._at_end:
-                chunk = await self._bus.ask(self._read, ReadStream(self._name, self._received))
+                chunk = await self._bus.ask(self._reads, ReadStream(self._name, self._received))
                 self._received, self._at_end = self._received + len(chunk.data), chunk.end
                 if chunk.data:
                     return chunk.data
@@ -75,26 +77,35 @@ class Stream:
 
     async def _keep_sending(self) -> None:
         """With nothing to send, an empty write shows the worker that this end is alive."""
-        write, sent = programs.write_stream(self._worker), 0
+        sent = 0
         while True:
             if not self._unsent and self._ending == self._ended:
                 self._work.clear()
                 alarm = asyncio.get_running_loop().call_later(SILENCE_S / 4, self._work.set)
                 await self._work.wait()
                 alarm.cancel()
-            data = bytes(self._unsent[:PAGE_BYTES])
+            data = bytes(self._unsent[:_WINDOW_BYTES])
             end = self._ending and not self._ended and len(data) == len(self._unsent)
             try:
-                reply = await self._bus.ask(write, WriteStream(self._name, sent, data, end))
+                received = await self._write(sent, data, end)
             except PodyardError as error:
                 self._fail(error)
                 if not (data or end):
                     return
                 continue  # The job reads no more, but may have more to say.
-            taken, sent = reply.received - sent, reply.received
+            taken, sent = received - sent, received
             del self._unsent[:taken]
             self._ended |= end and taken == len(data)
             self._progress.set()
+
+    async def _write(self, offset: int, data: bytes, end: bool) -> int:
+        """The offset to go on from. The worker drops a page that would leave a gap."""
+        asks = []
+        for at in range(0, len(data) or 1, PAGE_BYTES):
+            page, is_last = data[at : at + PAGE_BYTES], at + PAGE_BYTES >= len(data)
+            request = WriteStream(self._name, offset + at, page, end and is_last)
+            asks.append(self._bus.ask(self._writes, request))
+        return max(reply.received for reply in await asyncio.gather(*asks))
 
     def _fail(self, error: PodyardError) -> None:
         self._failure, self._ending = self._failure or error, self._ended

@@ -1,6 +1,7 @@
 """Reaching a server inside a job."""
 
 import asyncio
+import hashlib
 import random
 
 import pytest
@@ -50,6 +51,24 @@ async def test_bytes_go_both_ways_in_order_and_outlast_the_job(yard):
             assert await everything(stream) == b"last words"
         with pytest.raises(PodyardError, match="has ended"):
             await client.open_stream(job.id, 7000)
+
+
+async def test_one_large_send_reaches_a_slow_reader_whole(yard):
+    slow = """
+        import hashlib, socket, time
+        server = socket.create_server(("127.0.0.1", 7000))
+        print("ready")
+        peer = server.accept()[0]
+        time.sleep(2.2)
+        peer.sendall(hashlib.file_digest(peer.makefile("rb"), "sha256").digest())
+    """
+    data = random.Random(0).randbytes(20_000_001)
+    async with yard.client() as client:
+        job = await started(client, python(slow))
+        async with await client.open_stream(job.id, 7000) as stream:
+            await stream.send(data)
+            await stream.send_eof()
+            assert await everything(stream) == hashlib.sha256(data).digest()
 
 
 async def test_only_the_owner_gets_in_and_a_request_may_be_repeated(yard):
