@@ -22,7 +22,8 @@ async def open_stream(leader: Leader[Gateway], caller: Caller, request: OpenStre
         raise PodyardError(
             Code.FORBIDDEN, f"Only {job.submitted.user}, who submitted {job.id}, may reach into it."
         )
-    if job.state != State.RUNNING:
+    # A job with a door starts only once its owner has come to it.
+    if job.state == State.QUEUED or (job.state == State.STARTING and request.port):
         raise PodyardError(Code.UNAVAILABLE, f"{job.id} is still {job.state}.")
     attempt = job.attempts[-1]
     asked = Connect(caller.org, caller.user, attempt.number, request)

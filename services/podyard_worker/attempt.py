@@ -227,7 +227,7 @@ class AttemptRun:
 
     def _ending_of(self, error: Exception) -> _Ending:
         if isinstance(error, TaskFailed):
-            return _Ending(Outcome.FAILED, str(error), error.exit_code)
+            return _Ending(error.outcome, str(error), error.exit_code)
         log.error("an attempt broke", job=self.job.id, org=self.job.org, exc_info=error)
         cause = f"Its worker failed ({type(error).__name__}); see the yard's logs."
         return _Ending(Outcome.LOST, cause)

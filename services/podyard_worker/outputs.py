@@ -1,6 +1,7 @@
 """Stores what a program left under its output folder, once none of its processes is alive."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -42,28 +43,28 @@ class Outputs:
     _inline_bytes: int = 0
     _notes: int = 0
 
-    async def collect(self, folder: Path, seen_as: Path, prefix: str) -> None:
+    async def collect(self, folder: Path, seen_as: Path, rank: int | None) -> None:
         """Follow no link. One that names another output is stored as a copy of that."""
         if not _has_entries(folder):
             return
-        entries = await in_thread(lambda: sorted(_walk(folder)))
+        entries, place = await in_thread(lambda: sorted(_walk(folder))), partial(_place, rank)
         for name, found in entries:
             if not _is_a_name(name):
                 self._skip(name[:80], "its path is too long, or is not UTF-8")
             elif stat.S_ISREG(found.st_mode):
-                if self._has_room(prefix + name, found.st_size):
-                    self.stored[prefix + name] = await self._store(folder / name, found.st_size)
+                if self._has_room(place(name), found.st_size):
+                    self.stored[place(name)] = await self._store(folder / name, found.st_size)
             elif not stat.S_ISLNK(found.st_mode):
                 self._skip(name, "it is not a file")
         for name, found in entries:
             if stat.S_ISLNK(found.st_mode) and _is_a_name(name):
                 target = os.path.normpath((seen_as / name).parent / (folder / name).readlink())
-                file = self.stored.get(prefix + os.path.relpath(target, seen_as))
+                file = self.stored.get(place(os.path.relpath(target, seen_as)))
                 if file is None:
                     self._skip(name, "it is a link, and not to a file among the outputs")
-                elif self._has_room(prefix + name, len(file.data or b"")):
+                elif self._has_room(place(name), len(file.data or b"")):
                     self._names_bytes += len(file.data or b"")
-                    self.stored[prefix + name] = file
+                    self.stored[place(name)] = file
 
     def _has_room(self, name: str, size: int) -> bool:
         self._names_bytes += len(msgspec.json.encode(name))
@@ -94,6 +95,13 @@ class Outputs:
         self._notes += 1
         if self._notes <= _MAX_NOTES:
             self.note(f"the output {name!a} is not kept: {why}")
+
+
+def _place(rank: int | None, name: str) -> str:
+    """In a gang, rank 0's outputs lie at the top, but for one named like a rank's folder."""
+    if rank is None or not (rank or re.fullmatch(r"rank-\d+", name.partition("/")[0])):
+        return name
+    return f"rank-{rank}/{name}"
 
 
 def _has_entries(folder: Path) -> bool:

@@ -14,7 +14,9 @@ import anyio
 from podyard.errors import Code, PodyardError
 from podyard.job_logs import STDERR
 from podyard.messages.events import JobSubmitted
-from podyard.messages.facts import File, Grant, Materials, Setting
+from podyard.messages.facts import File, Grant, Materials, Outcome, Setting
+from podyard.messages.programs import SILENCE_S
+from podyard.messages.requests import PAGE_BYTES
 from podyard.messages.tasks import Program
 from podyard.units import KIB, MIB, format_size
 from podyard_worker import environment
@@ -46,6 +48,7 @@ class ProgramJob(Workload):
         super().__init__(job, grant, means)
         self._door: socket.socket | None = None
         self._callers: list[socket.socket] = []
+        self._called = asyncio.Event()
         task = self.job.request.task
         assert isinstance(task, Program)
         self._task, self._programs = task, self.means.programs
@@ -92,6 +95,8 @@ class ProgramJob(Workload):
                     "this gang spans workers and jobs here have no network, so only ranks "
                     "on the same worker can reach each other"
                 )
+        if self._door:
+            await self._await_the_owner()
 
     async def run(self) -> None:
         try:
@@ -114,14 +119,16 @@ class ProgramJob(Workload):
         workers = len({host.worker for host in self._hosts})
         outputs = Outputs(self.job.org, self.means.files, *room, self.say, workers)
         for rank in self._ranks:
-            made, prefix = rank.made, f"rank-{rank.number}/" if rank.number else ""
-            await outputs.collect(made.sandbox.root / "output", made.job / "output", prefix)
+            made, number = rank.made, rank.number if len(self._hosts) > 1 else None
+            await outputs.collect(made.sandbox.root / "output", made.job / "output", number)
         self.flaw = outputs.flaw
         return outputs.stored
 
     async def connect(self, port: int | None) -> socket.socket:
         if port is None and self._door:
             ours, theirs = socket.socketpair()
+            for end in (ours, theirs):  # Room for whole pages, where the kernel allows it.
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, PAGE_BYTES)
             with theirs:
                 try:
                     socket.send_fds(self._door, [b"."], [theirs.fileno()])
@@ -129,6 +136,7 @@ class ProgramJob(Workload):
                     ours.close()
                     raise PodyardError(Code.REFUSED, "It takes no more streams.") from None
             self._callers.append(ours)
+            self._called.set()
             return ours
         if port is None:
             return await super().connect(port)
@@ -143,6 +151,14 @@ class ProgramJob(Workload):
 
     def explain(self, reason: str) -> None:
         """The log is the program's own."""
+
+    async def _await_the_owner(self) -> None:
+        """Its owner may have died while it was queued, and then it must not start to cost."""
+        self.awaits_its_owner = True
+        with anyio.move_on_after(SILENCE_S):
+            await self._called.wait()
+            return
+        raise TaskFailed("The program that asked for it has gone.", None, Outcome.STOPPED)
 
     async def _run_rank(self, rank: _Rank) -> None:
         sandbox, argv = rank.made.sandbox, self._task.command()

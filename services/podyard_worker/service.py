@@ -194,7 +194,8 @@ class Worker:
 
     async def _connect(self, _: Caller, request: Connect) -> Opened:
         run = self._runs.get((request.to.id, request.attempt))
-        if run is None or run.gone.is_set() or not run.attempt.started_at:
+        early = run and request.to.port is None and run.workload.awaits_its_owner
+        if run is None or run.gone.is_set() or not (run.attempt.started_at or early):
             raise PodyardError(Code.UNAVAILABLE, f"{request.to.id} is not running here.")
         self._streams.check_room(request.org)
         connection = await run.workload.connect(request.to.port)

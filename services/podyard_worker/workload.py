@@ -13,7 +13,7 @@ from podyard.bus.files import Files
 from podyard.errors import Code, PodyardError
 from podyard.job_logs import STDOUT, JobLog
 from podyard.messages.events import JobSubmitted
-from podyard.messages.facts import File, Grant, Setting
+from podyard.messages.facts import File, Grant, Outcome, Setting
 from podyard.messages.tasks import Sleep
 from podyard_worker.devices import Driver
 from podyard_worker.machine import RealMachine
@@ -23,9 +23,11 @@ from podyard_worker.programs import Programs
 class TaskFailed(Exception):
     """The job itself has failed. Any other exception is the yard's fault, and is free."""
 
-    def __init__(self, reason: str, exit_code: int | None = 1) -> None:
+    def __init__(
+        self, reason: str, exit_code: int | None = 1, outcome: Outcome = Outcome.FAILED
+    ) -> None:
         super().__init__(reason)
-        self.exit_code = exit_code
+        self.exit_code, self.outcome = exit_code, outcome
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Workload:
     """Where its ranks meet. The lead chooses it while it prepares."""
     flaw: str | None = field(default=None, init=False)
     """Why not all of its outputs were kept."""
+    awaits_its_owner: bool = field(default=False, init=False)
+    """It takes a stream before it has started."""
     modelled_s: float | None = field(default=None, init=False)
     sharding: dict[str, int] | None = field(default=None, init=False)
 

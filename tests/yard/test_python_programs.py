@@ -182,6 +182,15 @@ def test_the_instances_of_a_killed_program_end(yard):
 
 
 @pytest.mark.heavy
+async def test_an_instance_whose_program_died_while_it_was_queued_costs_nothing(yard):
+    task = {"kind": "function", "module": "gone", "file": "gone.py", "name": "f"}
+    async with yard.client() as client:
+        job = await client.wait(await client.submit({"gpu": "h100", "task": task}))
+    assert (job.state, job.started_at, job.charge_ticks) == ("stopped", None, 0)
+    assert "has gone" in job.reason
+
+
+@pytest.mark.heavy
 def test_an_instance_that_is_stuck_in_c_code_ends_with_its_program_too(yard):
     holding_the_gil = SLEEPER.replace("time.sleep", "__import__('ctypes').PyDLL(None).sleep")
     program, job = start_sleeper(yard, source=holding_the_gil.replace("float", "int"))

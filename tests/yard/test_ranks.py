@@ -54,6 +54,14 @@ async def test_each_rank_has_its_own_host_folder_and_outputs(either):
     assert names == {"job.log", "outputs/x", *(f"outputs/rank-{n}/x" for n in (1, 2, 3))}
 
 
+async def test_rank_0_may_name_an_output_as_another_ranks_folder(yard):
+    script = "cd $PODYARD_OUTPUT; touch x rank-1"
+    async with yard.client() as client:
+        ran = await run(client, shell(script, gpu="h100:16", each_host=True))
+        names = {file.name for file in (await client.files(ran.job.id))[0].files} - {"job.log"}
+    assert names == {f"outputs/{n}" for n in ("x", "rank-0/rank-1", "rank-1/x", "rank-1/rank-1")}
+
+
 @pytest.mark.parametrize("rank", [1, 2])
 async def test_one_failing_rank_ends_them_all_and_is_named(either, rank):
     async with either.client() as client:
