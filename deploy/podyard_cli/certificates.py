@@ -160,7 +160,7 @@ def _verify_booking(
 
 def _described(verified: Verified) -> dict[str, output.Cell]:
     said = verified.predicate
-    price, reset, tax = said["price"], said["reset"], said["price"]["taxIncluded"]
+    price, tax = said["price"], said["price"]["taxIncluded"]
     gpu = said["gpu"] + (f" x {said['count']}" if said["count"] > 1 else "")
     billed = format_duration(said["billedSeconds"])
     return {
@@ -168,7 +168,7 @@ def _described(verified: Verified) -> dict[str, output.Cell]:
         "outcome": f"{said['task']['kind']} {said['outcome']}. {said['reason'] or ''}".strip(" ."),
         **(_program(said) if "image" in said else {}),
         "ran on": f"{gpu} on {said['instanceType']} in {said['zone']}",
-        "reset": f"{'; '.join(reset['methods'])} ({format_size(reset['zeroedBytes'])})",
+        "reset": _reset(said),
         "charge": f"{price['currency']} {said['charge']} for {billed}"
         + (f", {tax['name']} included" if tax else ""),
         "files": ", ".join(verified.subjects),
@@ -178,6 +178,16 @@ def _described(verified: Verified) -> dict[str, output.Cell]:
             for each in verified.earlier
         ),
     }
+
+
+def _reset(said: dict[str, Any]) -> str:
+    """A program's memory and files end with its sandbox. Only kernels leave any in a device."""
+    reset, steps = said["reset"], []
+    if (said.get("sandbox") or {}).get("enabled"):
+        steps.append("a new sandbox, with nothing of any earlier job")
+    if reset["zeroedBytes"]:
+        steps.append(f"{'; '.join(reset['methods'])} ({format_size(reset['zeroedBytes'])})")
+    return "; ".join(steps) or "no earlier job had left anything in device memory"
 
 
 def _program(said: dict[str, Any]) -> dict[str, output.Cell]:

@@ -15,7 +15,8 @@ def test_smoke_as_typed(yard):
     yard.cli("push", EXAMPLES / "smoke", "smoke:v1")
     done = yard.cli("run", "--gpu", "l4-fraction", "smoke:v1", "--", "nvidia-smi", "-L")
     assert done.stdout.startswith("GPU 0: NVIDIA L4 (simulated)")
-    assert "smoke:v1" in yard.cli("verify", re.search(r"job-\w+", done.stderr)[0]).stdout
+    verified = yard.cli("verify", re.search(r"job-\w+", done.stderr)[0]).stdout
+    assert ("smoke:v1" in verified, "a new sandbox" in verified) == (True, True)
 
 
 @pytest.mark.heavy

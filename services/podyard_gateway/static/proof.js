@@ -56,11 +56,19 @@ export function proofView(
       Outcome: [said.outcome.replaceAll("_", " "), said.reason].filter(Boolean).join(". "),
       "Ran on": `${used} on ${said.instanceType} in ${said.zone} (${hosts(said.hosts)})`,
       When: `${at(said.startedAt)} to ${at(said.endedAt)}`,
-      Reset: `${said.reset.methods.join("; ")} (${size(said.reset.zeroedBytes)})`,
+      Reset: reset(said),
       Charge: `${said.price.currency} ${said.charge} for ${duration(said.billedSeconds)}${tax}`,
       Log: `entry ${count(index + 1)} of ${count(log_size)} in ${origin}`,
     }),
     matches && table(columns, Object.entries(subjects)),
     h("p.faint", prose(LIMITS)),
   );
+}
+
+function reset({ sandbox, reset: { methods, zeroedBytes } }) {
+  const steps = [
+    sandbox?.enabled && "a new sandbox, with nothing of any earlier job",
+    zeroedBytes && `${methods.join("; ")} (${size(zeroedBytes)})`,
+  ];
+  return steps.filter(Boolean).join("; ") || "no earlier job had left anything in device memory";
 }
