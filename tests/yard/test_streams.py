@@ -53,6 +53,7 @@ async def test_bytes_go_both_ways_in_order_and_outlast_the_job(yard):
             await client.open_stream(job.id, 7000)
 
 
+@pytest.mark.heavy
 async def test_one_large_send_reaches_a_slow_reader_whole(yard):
     slow = """
         import hashlib, socket, time
