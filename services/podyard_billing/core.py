@@ -37,6 +37,7 @@ class Bill(Struct):
     started_at: Instant | None = None
     billed_s: int | None = None
     """Known once it is closed."""
+    kind: LineKind = "job"
 
 
 class BillingState(CoreState):
@@ -44,6 +45,8 @@ class BillingState(CoreState):
     ledger: Ledger = field(default_factory=Ledger)
     buyers: dict[str, tuple[str, str | None, dict[str, str]]] = {}
     """The user, name and labels of each job that may yet be placed, for its statement lines."""
+    instances: dict[str, None] = {}
+    """Those of them that are instances of a group."""
     bookings: dict[str, ev.BookingMade] = {}
     """Those that have not ended, for the statement line of a refund."""
     bills: dict[str, Bill] = {}
@@ -76,8 +79,10 @@ class Billing(Core[BillingState]):
             self._apply_to_bill(event, at)
         elif isinstance(event, ev.JobSubmitted):
             self.state.buyers[event.job] = event.user, event.request.name, event.request.labels
+            if event.holds:
+                self.state.instances[event.job] = None
         elif isinstance(event, ev.JobWithdrawn):
-            self.state.buyers.pop(event.job, None)
+            self._forget(event.job)
         elif isinstance(event, ev.CreditAdded):
             self.ledger.post(FUNDING, event.org, event.ticks)
             self._record(event.org, at, "top-up", event.key, event.ticks)
@@ -93,6 +98,8 @@ class Billing(Core[BillingState]):
                 what = str(grant.ask), grant.instance_type, grant.zone, grant.price, grant.tax
                 bought = Purchase(*what, *self.state.buyers[event.job])
                 bills[bill_id] = Bill(event.job, event.org, event.attempt, bought, grant.hold_ticks)
+                if event.job in self.state.instances:
+                    bills[bill_id].kind = "instance"
                 owed[bill_id] = None
             case ev.AttemptStarted() if bill_id in bills:
                 bills[bill_id].started_at = at
@@ -100,7 +107,7 @@ class Billing(Core[BillingState]):
                 bills[bill_id].billed_s = event.billed_s
                 owed[bill_id] = None
                 if event.state not in LIVE:
-                    self.state.buyers.pop(event.job, None)
+                    self._forget(event.job)
             case ev.CreditHeld():
                 self.ledger.hold(bill_id, event.org, REVENUE, event.ticks)
                 owed.pop(bill_id, None)
@@ -114,6 +121,10 @@ class Billing(Core[BillingState]):
                     self._record_charge(bills[bill_id], event.ticks, at)
                 bills.pop(bill_id, None)
                 owed.pop(bill_id, None)
+
+    def _forget(self, job: str) -> None:
+        self.state.buyers.pop(job, None)
+        self.state.instances.pop(job, None)
 
     def _apply_to_booking(self, event: ev.BookingEvent, at: Instant) -> None:
         """The scheduler books only what its picture of the credit covers, and that errs low."""
@@ -143,7 +154,7 @@ class Billing(Core[BillingState]):
     def _record_charge(self, bill: Bill, ticks: int, at: Instant) -> None:
         if bill.billed_s:
             self._record(
-                *(bill.org, at, "job", bill.job, -ticks),
+                *(bill.org, at, bill.kind, bill.job, -ticks),
                 attempt=bill.attempt,
                 purchase=bill.purchase,
                 started_at=bill.started_at,

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from compute_yard import ComputeYard
 from podyard.documents.focus import focus_csv
 from podyard.documents.invoice import invoice_html, invoice_title
 from podyard.documents.statement import statement_csv
@@ -102,6 +103,37 @@ def test_a_month_ends_at_the_fleets_midnight_and_then_stays_as_it_is():
     days = yard.ask(api.SPENDING, steps=3).steps
     assert [day.amount_ticks for day in days] == [0, 27300, 27300]
     assert days[-1].start.timestamp() == FEBRUARY_BEGINS
+
+
+def test_a_groups_instance_is_a_line_of_its_own_kind_once_it_ends():
+    yard = ComputeYard()
+    yard.group("a", 1, "l4")
+    (instance,) = yard.instances("a")
+    yard.run(5400, None, group="a", limit_s=6000)
+    yard.resize("a", 0)
+    statement = yard.ask(api.STATEMENT)
+    _, job, paid = statement.lines
+    assert (job.kind, job.amount_ticks) == ("job", 0)
+    assert (paid.kind, paid.purchase.name) == ("instance", instance["name"])
+    assert (paid.billed_s, paid.amount) == (5400, "-6.000000")
+    assert rows(focus_csv(statement))[1]["ChargeDescription"] == "Instance time on l4"
+    assert "Instance time on l4" in invoice_html(yard.ask(api.INVOICE, month=statement.month))
+
+
+def test_a_refund_in_a_later_month_is_a_correction_and_leaves_the_first_as_it_was():
+    yard = VirtualYard(FLEET)
+    booking = yard.book("h100", FEBRUARY_BEGINS - yard.now + 7200, 3600)
+    end_january(yard)
+    yard.ask(api.STOP_BOOKING, id=booking.id)
+    yard.advance(29 * 86400)
+    for month, title, sign in ((JANUARY, "Tax invoice", ""), ("2027-02", "Adjustment note", "-")):
+        invoice = yard.ask(api.INVOICE, month=month)
+        assert (invoice_title(invoice), invoice.total) == (title, f"{sign}9.950000")
+        assert invoice.taxes[0].amount == f"{sign}0.900000"
+        assert f"<td>{sign}60 min" in invoice_html(invoice)
+        focus = rows(focus_csv(yard.ask(api.STATEMENT, month=month)))
+        assert focus[0]["ChargeClass"] == ("Correction" if sign else "")
+        assert sum(Decimal(row["BilledCost"]) for row in focus) == Decimal(invoice.total)
 
 
 def test_pages_hold_each_line_once_and_no_other_orgs():
