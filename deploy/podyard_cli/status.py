@@ -10,7 +10,7 @@ from podyard.client import Client
 from podyard.errors import Code, PodyardError
 from podyard.messages.replies import Job, Pool
 from podyard_cli import bookings, job_views, output
-from podyard_cli.options import Json, Labels, Org, pairs
+from podyard_cli.options import Count, Json, Labels, Org, pairs
 
 _SHOWN = 50
 
@@ -23,7 +23,7 @@ async def status(
     label: Labels = None,
     instances: bool = False,
     pools: bool = False,
-    last: int | None = None,
+    last: Count | None = None,
     watch: Annotated[bool, Parameter(alias="-w", show_default=False)] = False,
     org: Org = None,
     json: Json = False,

@@ -81,3 +81,8 @@ def test_jobs_are_listed_newest_first_across_pages():
     assert rest.next is None
     chosen = yard.ask(api.LIST, state="succeeded", labels={"third": "0"})
     assert [job.id for job in chosen.jobs] == [ids[6], ids[0]]
+
+
+def test_an_unknown_state_is_refused_with_the_known_ones():
+    with pytest.raises(PodyardError, match=r"'done' is not 'queued', .*'succeeded'"):
+        VirtualYard().ask(api.LIST, state="done")

@@ -1,7 +1,7 @@
 """Decoding what users send, with errors that name the field and what would be right."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -50,8 +50,7 @@ def explain(error: msgspec.ValidationError, kind: type) -> tuple[_Place, str]:
         tags = [
             struct.tag for struct in _structs(kind, place[:-1]) if struct.tag_field in place[-1:]
         ]
-        literals = [t.values for t in _types(kind, place) if isinstance(t, inspect.LiteralType)]
-        if choices := tags or [value for values in literals for value in values]:
+        if choices := tags or [value for found in _types(kind, place) for value in _values(found)]:
             return place, f"{invalid[1][:80]} is not {either(map(repr, choices))}."
     return place, message.rstrip(".") + "."
 
@@ -60,6 +59,13 @@ def _refusal(error: msgspec.ValidationError, kind: type) -> PodyardError:
     place, message = explain(error, kind)
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
     return PodyardError(Code.BAD_REQUEST, f"{field.lstrip('.')}: {message}" if field else message)
+
+
+def _values(found: inspect.Type) -> Iterable[object]:
+    """All that a literal or an enum may be."""
+    if isinstance(found, inspect.EnumType):
+        return [member.value for member in found.cls]
+    return found.values if isinstance(found, inspect.LiteralType) else ()
 
 
 def _structs(kind: type, place: _Place) -> list[inspect.StructType]:
