@@ -137,6 +137,8 @@ async def _compute(
             output.tell(f"wrote {out}")
         elif options.detach:
             output.tell(f"`podyard wait {job.id}`, then `podyard pull {job.id}`, gets the result.")
+            if out:
+                output.tell(f"With --detach, nothing is written to {out}.")
     output.print_json(job) if json else job_views.show_job(job)
     return int(not options.detach and job.state != State.SUCCEEDED)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from podyard import kernels, npy, pod
 from podyard.errors import PodyardError
 from podyard.hardware.model import format_time
-from podyard.hardware.plans import Convolution, Product, Work, best_plan
+from podyard.hardware.plans import Convolution, Product, Work, best_plan, mesh_bytes, on_mesh
 from podyard.hardware.topology import topology_of
 from podyard.messages.facts import RESULT_NAME, File, Operands
 from podyard.messages.tasks import TO_HWIO, TO_NCHW, TO_NHWC, Conv2d, Kernel
@@ -68,9 +68,9 @@ class KernelJob(Workload):
             self._plan = best_plan(self.work, self._topology)
         except PodyardError as error:
             raise TaskFailed(error.message) from None
-        self._on_mesh = self._topology.devices > 1 or self.task.dtype != "float32"
-        if self._on_mesh:  # The devices' buffers, and the copies made while one of them computes.
-            needed += (self._topology.devices + 2) * self._plan.device_bytes
+        self._on_mesh = on_mesh(self.work, self._topology.devices)
+        if self._on_mesh:
+            needed += mesh_bytes(self.work, self._topology)
         if needed > means.machine.memory_bytes:
             raise TaskFailed(
                 f"On {self._topology.name} this job needs {format_size(needed)} of real memory, "

@@ -185,6 +185,17 @@ def best_plan(work: Work, topology: Topology) -> Plan:
     return min(plans, key=lambda plan: plan.time.total_s)
 
 
+def mesh_bytes(work: Work, topology: Topology) -> int:
+    """The real memory that simulating a plan takes, beside the whole operands and result: the
+    devices' buffers, and the copies made while one of them computes."""
+    return (topology.devices + 2) * best_plan(work, topology).device_bytes
+
+
+def on_mesh(work: Work, devices: int) -> bool:
+    """One device in float32 computes on the whole arrays, where they lie."""
+    return devices > 1 or work.dtype != "float32"
+
+
 def fits(work: Work, ask: Ask, memory_bytes: int) -> bool:
     devices = max(1, ask.count)
     return work.least_bytes(devices) <= memory_bytes and _needed(work, devices) <= memory_bytes
