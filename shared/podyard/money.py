@@ -82,8 +82,8 @@ def parse_cents(text: str) -> int:
     if not match:
         raise PodyardError(
             Code.BAD_REQUEST,
-            f"{text!r} is not an amount of money. Write it like 1250.50, with at most two "
-            "decimal places and no sign, symbol or separator.",
+            f"{text!r} is not an amount of money. Write it like 1250.50, with a decimal point "
+            "before any cents, and no sign, symbol or separator.",
         )
     return int(match[1]) * 100 + int((match[2] or "").ljust(2, "0"))
 
