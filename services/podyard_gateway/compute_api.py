@@ -51,7 +51,8 @@ def router(doorman: Doorman) -> Router:
     return Router(
         _PREFIX,
         route_handlers=[call],
-        exception_handlers={Exception: _error_body},
+        # The nearest class wins, and the app has a handler of its own for HTTPException.
+        exception_handlers={Exception: _error_body, HTTPException: _error_body},
         request_max_body_size=MIB,
     )
 
