@@ -85,6 +85,8 @@ class _Scenario:
         yield from self._until_granted(api.DRAIN, patterns=hosts, force=force)
         yield self._pause()
         yield from self._until_granted(api.RESUME, patterns=hosts)
+        yield 2 * _STORM_S  # A delayed copy of the drain may land after that.
+        yield from self._yard.ask(api.RESUME, patterns=hosts)
 
     def _booking(self, org):
         yield self._pause()
