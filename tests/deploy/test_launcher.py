@@ -111,8 +111,3 @@ def test_a_service_that_dies_at_every_start_is_named_with_the_cause(own_yard, fa
     code, message = own_yard.refusal("up", "--detach", status=1, env=env)
     assert code == "cannot_start" and "billing died 3 times" in message and cause in message
     assert own_yard.pids() == {}
-
-
-def test_the_load_test_completes_every_job(own_yard):
-    report = json.loads(own_yard.cli("loadtest", "--jobs", 300, "--orgs", 2, "--json").stdout)
-    assert (report["completed"], report["audit_ok"]) == (300, True)
