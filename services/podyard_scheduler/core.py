@@ -16,7 +16,7 @@ from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import File, Materials, State
 from podyard.messages.replies import Job, JobPage, Pools
-from podyard.messages.requests import JobId, JobRequest, ListJobs, Nothing
+from podyard.messages.requests import JobId, JobIds, JobRequest, ListJobs, Nothing
 from podyard.messages.scheduling import HostPage, MapHosts
 from podyard.messages.tasks import Kernel, Program
 from podyard.storage import Storage
@@ -26,6 +26,7 @@ from podyard_scheduler.bookings import Bookings
 from podyard_scheduler.closing import close, recall, stop
 from podyard_scheduler.credit import Credit
 from podyard_scheduler.dispatch import Dispatcher
+from podyard_scheduler.feed import Feed
 from podyard_scheduler.groups import Groups
 from podyard_scheduler.history import SettledJobs, fingerprint
 from podyard_scheduler.host_map import host_map
@@ -79,7 +80,7 @@ class Scheduler(Core[SchedulerState]):
         self._renewals = Renewals(self._live, self._credit)
         self._by_key = {(job.org, job.submitted.request.key): job for job in self._live.values()}
         self._queued = Counter(job.org for job in self._live.values() if job.state == State.QUEUED)
-        self._news: dict[str, JobRecord] = {}
+        self._feed = Feed()
         self._booking_news: dict[str, object] = {}
         self._market: tuple[Offers, Mix] | None = None
         self._forget_the_plan()
@@ -148,9 +149,10 @@ class Scheduler(Core[SchedulerState]):
             elif request.group or job.submitted.holds:
                 self._to_close |= {evicted.id: evicted for evicted in self._groups.follow(job)}
                 self._renewals.follow(job)
-        if settled or kind in _SHOWS_IN_THE_FEED:
-            self._news[job.id] = job
+        if kind in _SHOWS_IN_THE_FEED:
+            self._feed.changed(job)
         if settled:
+            self._feed.settled(job)
             self._by_key.pop((job.org, request.key), None)
             if self._keep_history:
                 self._settled.add(job, self._view(job))
@@ -208,6 +210,7 @@ class Scheduler(Core[SchedulerState]):
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         """Close what has ended, which frees its devices, and then place what fits."""
+        self._feed.advance(now)
         while self._to_close:
             for job in list(self._to_close.values()):
                 eviction = self._groups.eviction(job)
@@ -228,13 +231,12 @@ class Scheduler(Core[SchedulerState]):
             self._pass_due = False
 
     def next_deadline(self) -> Instant | None:
-        dues = self._bookings.due, self._renewals.due
+        dues = self._bookings.due, self._renewals.due, self._feed.due
         return min((due for due in dues if due and PRESENT < due < NEVER), default=None)
 
     def announce(self) -> Iterable[tuple[str, object]]:
-        news, self._news = self._news, {}
         bookings, self._booking_news = self._booking_news, {}
-        jobs = ((f"out.{job.org}.jobs.{job.id}", self._view(job)) for job in news.values())
+        jobs = ((f"out.{job.org}.jobs.{job.id}", self._view(job)) for job in self._feed.take())
         return chain(jobs, bookings.items())
 
     # Answering
@@ -244,6 +246,7 @@ class Scheduler(Core[SchedulerState]):
             api.SUBMIT: self.submit,
             api.STOP: self.stop,
             api.GET: self.get,
+            api.GET_MANY: self.get_many,
             api.LIST: self.list_jobs,
             api.ALL_JOBS: self.list_jobs,
             api.ANY_JOB: self.get,
@@ -318,11 +321,18 @@ class Scheduler(Core[SchedulerState]):
         return self.get(caller, request, now)
 
     def get(self, caller: Caller, request: JobId, now: Instant) -> Job:
-        live = self._live.get(request.id)
-        view = self._view(live, now) if live else self._settled.find(request.id)
-        if view is None or caller.org not in ("", view.org):
-            raise api.no_such_job(caller, request.id)
-        return view
+        if view := self._find(caller, request.id, now):
+            return view
+        raise api.no_such_job(caller, request.id)
+
+    def get_many(self, caller: Caller, request: JobIds, now: Instant) -> JobPage:
+        found = (self._find(caller, job_id, now) for job_id in request.ids)
+        return JobPage([view for view in found if view], None)
+
+    def _find(self, caller: Caller, job_id: str, now: Instant) -> Job | None:
+        live = self._live.get(job_id)
+        view = self._view(live, now) if live else self._settled.find(job_id)
+        return view if view and caller.org in ("", view.org) else None
 
     def list_jobs(self, caller: Caller, wanted: ListJobs, now: Instant) -> JobPage:
         live = (

@@ -27,9 +27,7 @@ def job_view(
     started_at = attempt.started_at if attempt else None
     ask, ended = grant.ask if grant else submitted.asks[0], job.state not in LIVE
 
-    charges = [each.charge_ticks for each in job.attempts if each.charge_ticks is not None]
-    ticks = sum(charges) if ended and len(charges) == len(job.attempts) else None
-    certified = [each.certified for each in job.attempts if each.started_at is not None]
+    billed_s, ticks, certified = _totals(job) if ended else (None, None, False)
     return Job(
         id=job.id,
         org=job.org,
@@ -38,7 +36,7 @@ def job_view(
         labels=request.labels,
         task=INSTANCE if submitted.holds else request.task.kind,
         state=job.state,
-        reason=" ".join(filter(None, [job.reason, waiting])) or None,
+        reason=f"{job.reason} {waiting}" if job.reason and waiting else job.reason or waiting,
         exit_code=report.exit_code if report and ended else None,
         gpu=ask.pool,
         count=ask.count,
@@ -59,15 +57,26 @@ def job_view(
         limit_s=grant.limit_s if grant else request.limit_s,
         modelled_s=report.modelled_s if report else None,
         sharding=report.sharding if report else None,
-        billed_s=sum(each.closed.billed_s for each in job.attempts if each.closed)
-        if ended
-        else None,
+        billed_s=billed_s,
         charge=None if ticks is None else format_ticks(ticks),
         charge_ticks=ticks,
         currency=currency,
-        certified=ended and bool(certified) and all(certified),
-        settled=job.settled,
+        certified=certified,
+        settled=ended and job.settled,
     )
+
+
+def _totals(job: JobRecord) -> tuple[int, int | None, bool]:
+    """The seconds billed, the charge once every attempt has one, and whether it is certified."""
+    billed_s, charges, certified = 0, [], []
+    for attempt in job.attempts:
+        billed_s += attempt.closed.billed_s if attempt.closed else 0
+        if attempt.charge_ticks is not None:
+            charges.append(attempt.charge_ticks)
+        if attempt.started_at is not None:
+            certified.append(attempt.certified)
+    ticks = sum(charges) if len(charges) == len(job.attempts) else None
+    return billed_s, ticks, bool(certified) and all(certified)
 
 
 def slice_view(ask: Ask, place: SlicePlace | None) -> Slice | None:

@@ -4,14 +4,11 @@ import asyncio
 import os
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from nats.aio.msg import Msg
 
 from podyard import bearer, job_logs, transfers
 from podyard.bus.accounts import check_name
@@ -37,14 +34,11 @@ from podyard.messages.requests import (
 from podyard.messages.scheduling import Booking, BookingRequest, ListBookings
 from podyard.program_client import ProgramClient
 from podyard.transfers import Progress
+from podyard.waiting import Waits
 
 _Path = str | os.PathLike[str]
 
-_POLL_S = 2.0
-"""The feed is lossy, so a wait also asks this often."""
 _LOG_POLL_S = 0.2
-
-_decode_job = msgspec.json.Decoder(Job).decode
 
 
 def connect(
@@ -72,15 +66,13 @@ class Client(ProgramClient):
         self._url = url or os.environ.get("PODYARD_URL")
         self._creds = creds or (None if org else os.environ.get("PODYARD_CREDS"))
         self._org = org or os.environ.get("PODYARD_ORG") or "demo"
-        self._on_the_feed = False
-        self._waiters: defaultdict[str, dict[asyncio.Queue[bytes], bool]] = defaultdict(dict)
-        """By job, each with whether it wants every change or only the last."""
 
     async def __aenter__(self) -> "Client":
         url = self._url or self._home.address().url
         path = Path(self._creds).expanduser() if self._creds else self._first_user()
         self._credentials = Credentials.load(path)
         self._bus = await Bus.open(url, self._credentials, "podyard client")
+        self._waits = Waits(self._bus)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -108,24 +100,7 @@ class Client(ProgramClient):
 
     async def wait(self, job: str | Job, on_change: Callable[[Job], None] | None = None) -> Job:
         """The job, once it has ended, is charged and is certified."""
-        job_id = job if isinstance(job, str) else job.id
-        hints: asyncio.Queue[bytes] = asyncio.Queue()
-        self._waiters[job_id][hints] = on_change is not None
-        try:
-            if not self._on_the_feed:
-                self._on_the_feed, job = True, job_id
-                await self._bus.subscribe(f"{api.FEED}.jobs.*", self._hear)
-            known = await self.get(job) if isinstance(job, str) else job
-            while True:
-                if on_change:
-                    on_change(known)
-                if known.settled:
-                    return known
-                known = await _unsettled_hint(hints) or await self.get(job_id)
-        finally:
-            del self._waiters[job_id][hints]
-            if not self._waiters[job_id]:
-                del self._waiters[job_id]
+        return await self._waits.until_settled(job, on_change)
 
     async def jobs(
         self,
@@ -276,11 +251,6 @@ class Client(ProgramClient):
         """RFC 6962's proof that the certificate log only grew between two of its sizes."""
         return (await self._bus.ask(api.CONSISTENCY, GetConsistency(old_size, size))).hashes
 
-    async def _hear(self, message: Msg) -> None:
-        for hints, wants_all in self._waiters.get(message.subject.rpartition(".")[2], {}).items():
-            if wants_all or b'"settled":true' in message.data:
-                hints.put_nowait(message.data)
-
     def _first_user(self) -> Path:
         path = self._home.creds(check_name(self._org, "an org"))
         if not path.exists():
@@ -292,12 +262,3 @@ class Client(ProgramClient):
                 f"PODYARD_CREDS, or make the org with `podyard admin org add {self._org}`.",
             )
         return path
-
-
-async def _unsettled_hint(hints: asyncio.Queue[bytes]) -> Job | None:
-    """The feed's next word on a job. That it has settled is believed only from `get`."""
-    with suppress(TimeoutError, msgspec.DecodeError):
-        async with asyncio.timeout(_POLL_S):
-            job = _decode_job(await hints.get())
-        return None if job.settled else job
-    return None

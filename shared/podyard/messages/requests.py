@@ -8,6 +8,7 @@ from podyard.hardware.fleet import Fleet
 from podyard.messages.facts import Enrolment, Role, State
 from podyard.messages.tasks import YEAR_S, Digest, Strict, Task
 
+MAX_JOB_IDS = 200
 PAGE_BYTES = 512 * 1024
 """The most file data in one message, and the size of a stored chunk."""
 
@@ -40,6 +41,10 @@ class JobRequest(Strict, frozen=True):
 
 class JobId(Strict, frozen=True):
     id: _Text
+
+
+class JobIds(Strict, frozen=True):
+    ids: Annotated[tuple[_Text, ...], Meta(max_length=MAX_JOB_IDS)]
 
 
 class ListJobs(Strict, frozen=True):
