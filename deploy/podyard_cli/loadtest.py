@@ -48,7 +48,7 @@ def loadtest(
     jobs
         How many.
     task
-        `matmul` is 16x16 from seeds; `sleep` is for no time; `command` is `echo` in a sandbox.
+        `matmul` is 16x16 from seeds; `sleep` is for no time; `command` is `true` in a sandbox.
     orgs
         How many orgs send them.
     workers

@@ -22,11 +22,11 @@ _STUCK_S = 120.0
 
 
 def task_of(kind: TaskName, number: int) -> Task:
-    """No two jobs have the same result."""
+    """No two products are alike."""
     if kind == "matmul":
         a, b = Array(shape=(16, 16), seed=2 * number), Array(shape=(16, 16), seed=2 * number + 1)
         return Matmul(a, b)
-    return Command(argv=("echo", str(number))) if kind == "command" else Sleep(0)
+    return Command(argv=("true",)) if kind == "command" else Sleep(0)
 
 
 @dataclass

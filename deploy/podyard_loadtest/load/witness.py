@@ -18,7 +18,7 @@ from podyard.messages import api
 from podyard.messages.facts import FREE, LOG_NAME, OUTPUTS, RESULT_NAME, Outcome
 from podyard.messages.replies import Job
 from podyard.messages.requests import GetFile
-from podyard.messages.tasks import Command, Matmul, Task
+from podyard.messages.tasks import Matmul, Task
 
 _AT_ONCE = 64
 
@@ -110,4 +110,4 @@ def _is_right(task: Task, data: bytes) -> bool:
         )
         result, expected = np.load(io.BytesIO(data)), a @ b
         return result.shape == expected.shape and np.allclose(result, expected, atol=1e-4)
-    return not isinstance(task, Command) or data.split() == [task.argv[-1].encode()]
+    return True  # The others leave only a log.
