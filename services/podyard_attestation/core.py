@@ -54,7 +54,7 @@ class Attestation(Core[AttestationState]):
             return
         if type(event) in _CALLS_FOR_A_LOOK:
             self._to_look_at[job.id] = job
-        elif isinstance(event, ev.JobCertified):
+        elif type(event) is ev.JobCertified:
             signed = job.attempts[event.attempt - 1].certificate
             assert signed, "a certificate is the lead's, or comes with this event"
             self.log.append(event, signed)

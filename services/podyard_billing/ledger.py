@@ -42,7 +42,7 @@ class Ledger(Struct):
     holds: dict[str, Hold] = {}
 
     def __getitem__(self, name: str) -> Account:
-        return self.accounts.setdefault(name, Account())
+        return self.accounts.get(name) or self.accounts.setdefault(name, Account())
 
     def post(self, debit: str, credit: str, ticks: int) -> None:
         self[debit].debits_posted += ticks

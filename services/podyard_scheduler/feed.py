@@ -25,10 +25,9 @@ class Feed:
         return self._window_ends if self._held else None
 
     def changed(self, job: JobRecord) -> None:
-        job_id, org = job.submitted.job, job.submitted.org
-        if job_id not in self._ready:
-            self._told[org] += 1
-            (self._ready if self._told[org] <= _BURST else self._held)[job_id] = job
+        if job.id not in self._ready:
+            self._told[job.org] += 1
+            (self._ready if self._told[job.org] <= _BURST else self._held)[job.id] = job
 
     def settled(self, job: JobRecord) -> None:
         self._held.pop(job.id, None)

@@ -24,6 +24,7 @@ ADMISSION: frozenset[type[ev.Event]] = frozenset(
 """The steps from placement to start. A job's state and its settling follow without them."""
 
 _MOVES = frozenset(kind for _, kind in TRANSITIONS)
+_MAY_SETTLE = frozenset({ev.JobWithdrawn, ev.JobCharged, ev.JobCertified})
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -58,6 +59,8 @@ class Attempt(Struct, omit_defaults=True):
 class JobRecord(Struct, omit_defaults=True):
     """All that the journal has said of a job."""
 
+    id: str
+    org: str
     submitted: ev.JobSubmitted
     submitted_at: Instant
     number: int
@@ -69,21 +72,13 @@ class JobRecord(Struct, omit_defaults=True):
     attempts: list[Attempt] = []
 
     @property
-    def id(self) -> str:
-        return self.submitted.job
-
-    @property
-    def org(self) -> str:
-        return self.submitted.org
-
-    @property
     def settled(self) -> bool:
         """Nothing more will ever be said of it."""
         return self.state not in LIVE and all(attempt.settled for attempt in self.attempts)
 
     def ref(self, attempt: Attempt) -> tuple[str, str, int]:
         """The first three fields of every event about the attempt."""
-        return self.submitted.job, self.submitted.org, attempt.number
+        return self.id, self.org, attempt.number
 
 
 class Jobs(Struct):
@@ -96,12 +91,12 @@ class Jobs(Struct):
         """Fold an event, and return the job if that changed it. A settled job leaves `live`."""
         if type(event) is ev.JobSubmitted:
             self.count += 1
-            self.live[event.job] = JobRecord(event, at, self.count)
+            self.live[event.job] = JobRecord(event.job, event.org, event, at, self.count)
             return self.live[event.job]
         job = self.live.get(event.job)
         if job is None or not _fold(job, event, at):
             return None
-        if job.ended_at is not None and job.settled:
+        if type(event) in _MAY_SETTLE and job.settled:
             del self.live[event.job]
         return job
 
