@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from itertools import count
 from pathlib import Path
@@ -44,6 +45,8 @@ def serve(home: Home, service: str, name: str) -> None:
     label = next(n for copy in count(1) if (n := name + f"+{copy}" * (copy > 1)) not in others)
     processes.register(home, service, label)
     logs.configure(home.logs / f"{label}.jsonl", service)
+    if service != "worker":  # Tenants' programs would inherit it.
+        _wait_for_a_turn()
     try:
         anyio.run(_run, home, service, name, backend_options={"use_uvloop": True})
     except Exception as error:
@@ -75,6 +78,14 @@ async def _run(home: Home, service: str, name: str) -> None:
             tasks.cancel_scope.cancel()
     else:
         await run(home)
+
+
+def _wait_for_a_turn() -> None:
+    """Every entry wakes every service. Under Linux's batch policy, one that wakes does not take the
+    core from one that is in the middle of a turn. Its share of the processors is the same."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _become_the_bus(home: Home) -> NoReturn:

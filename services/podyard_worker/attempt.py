@@ -18,7 +18,7 @@ from podyard.bus.leader import Leader
 from podyard.certificates.signing import EVIDENCE_TYPE, STATEMENT_TYPE, Signer
 from podyard.certificates.statement import statement
 from podyard.job_logs import pack_turns
-from podyard.lifecycle import Attempt, JobRecord
+from podyard.lifecycle import ADMISSION, Attempt, JobRecord
 from podyard.messages import events as ev
 from podyard.messages.facts import Evidence, File, HostEvidence, Outcome, Report, Signed
 from podyard.messages.tasks import Kernel, Program, Task
@@ -63,7 +63,7 @@ class AttemptRun:
         self._worker, self._signer, self._commit, self._means = worker, signer, leader.commit, means
         self._leads = worker == grant.lead
         self._peers = Peers(running - {worker} if self._leads else (), job.id, attempt.number)
-        self._news = asyncio.Event()
+        self._awaited: tuple[Callable[[], object], asyncio.Future[None]] | None = None
         self._halt: _Ending | None = None
         self._paid_from: float | None = None
         self._others_know = len(self.instances) == len(grant.instances)
@@ -71,11 +71,19 @@ class AttemptRun:
 
     def notice(self, event: ev.AttemptEvent) -> None:
         """The journal has said something of the attempt. Once closed, nothing it does counts."""
-        self._news.set()
         if self.attempt.closed:
             if not self.reported:
                 self._whole.cancel()
-        elif isinstance(event, ev.LimitExtended) and self._paid_from is not None:
+            return
+        if type(event) not in ADMISSION:
+            self._follow(event)
+        if self._awaited:
+            condition, met = self._awaited
+            if condition() and not met.done():
+                met.set_result(None)
+
+    def _follow(self, event: ev.AttemptEvent) -> None:
+        if isinstance(event, ev.LimitExtended) and self._paid_from is not None:
             self._step.deadline = self._paid_from + event.limit_s
         elif isinstance(event, ev.AttemptStarted) and not self._leads:
             self.workload.rendezvous = event.rendezvous
@@ -97,7 +105,6 @@ class AttemptRun:
                 self.gone.set()
                 await self._report(report)
                 self.reported = True
-                await self._until(lambda: self.attempt.closed)  # Its log is served from here.
         finally:
             self.gone.set()
 
@@ -221,9 +228,13 @@ class AttemptRun:
         await self._commit(ev.AttemptEnded(*ref, self._worker, report, certificate))
 
     async def _until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            await self._news.wait()
-            self._news.clear()
+        """`notice` tries the condition, so that the task wakes only once it holds."""
+        if not condition():
+            self._awaited = condition, asyncio.get_running_loop().create_future()
+            try:
+                await self._awaited[1]
+            finally:
+                self._awaited = None
 
     def _ending_of(self, error: Exception) -> _Ending:
         if isinstance(error, TaskFailed):

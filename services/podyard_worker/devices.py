@@ -93,8 +93,8 @@ class SimulatedDriver:
         zeroed = nonzero = 0
         for device in instance.devices or (None,):
             if left := self._left.pop((instance.host, device), None):
-                self._left_bytes -= _size(left.regions)
-                zeroed += left.zeroed_bytes + _size(left.regions)
+                self._left_bytes -= (size := _size(left.regions))
+                zeroed += left.zeroed_bytes + size
                 nonzero += left.nonzero_bytes + await self._scrub(left.regions)
         return Reset(_ZEROED, zeroed, nonzero)
 

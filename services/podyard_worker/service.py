@@ -146,14 +146,16 @@ class Worker:
             await anyio.sleep(0.02)
 
     def _watch(self, event: ev.Event) -> None:
-        if isinstance(event, ev.JobPlaced):
+        if type(event) is ev.JobPlaced:
             self._take(event)
         elif isinstance(event, ev.AttemptEvent):
             if run := self._runs.get((event.job, event.attempt)):
                 run.notice(event)
-                if isinstance(event, ev.AttemptRecalled):
+                if type(event) is ev.AttemptRecalled:
                     run.halt(Outcome.INTERRUPTED, event.reason)
-        elif isinstance(event, ev.StopRequested):
+                elif run.reported and run.attempt.closed:
+                    del self._runs[event.job, event.attempt]
+        elif type(event) is ev.StopRequested:
             job = self._leader.core.state.jobs.live.get(event.job)
             if job and (run := self._runs.get((job.id, len(job.attempts)))):
                 run.halt(Outcome.STOPPED, event.reason)
@@ -182,7 +184,8 @@ class Worker:
         try:
             await run.live(dying)
         finally:
-            del self._runs[run.job.id, run.attempt.number]
+            if run.attempt.closed or not run.reported:  # Else its log is served until it closes.
+                del self._runs[run.job.id, run.attempt.number]
             for occupants in hosts:
                 occupants.discard(run)
 
