@@ -11,25 +11,26 @@ from podyard.shapes import spell
 from podyard_worker.devices import device_bytes
 from podyard_worker.sandbox import Made
 
+_PYTHON_FOLDER = str(Path(sys.executable).parent)
 _NEURON_CORES = 4
 """The logical cores of a Trainium2 chip, in its default configuration."""
 
 
 def of_the_sandbox(made: Made, *, with_packages: bool) -> dict[str, str]:
     given, temporary = made.given, made.temporary
-    programs = [given / "packages/bin"] if with_packages else []
-    programs += [given / "system/bin", Path(sys.executable).parent]
+    programs = [f"{given}/packages/bin"] if with_packages else []
+    programs += [f"{given}/system/bin", _PYTHON_FOLDER]
     return {
-        "PATH": ":".join([*map(str, programs), "/usr/local/bin", "/usr/bin", "/bin"]),
-        **({"PYTHONPATH": str(given / "packages")} if with_packages else {}),
+        "PATH": ":".join([*programs, "/usr/local/bin", "/usr/bin", "/bin"]),
+        **({"PYTHONPATH": f"{given}/packages"} if with_packages else {}),
         "PYTHONUNBUFFERED": "1",
         "LANG": "C.UTF-8",
         "USER": "job",
         "HOME": str(temporary),
         "TMPDIR": str(temporary),
-        "PODYARD_INPUT": str(given / "input"),
-        "PODYARD_OUTPUT": str(made.job / "output"),
-        "PODYARD_KERNEL_SEED": str(given / "kernels"),
+        "PODYARD_INPUT": f"{given}/input",
+        "PODYARD_OUTPUT": f"{made.job}/output",
+        "PODYARD_KERNEL_SEED": f"{given}/kernels",
     }
 
 

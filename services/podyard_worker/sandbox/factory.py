@@ -60,7 +60,7 @@ class Sandboxes:
         self.flaw: str | None = None
         self._home, self._folder = home, folder.resolve()
         self._kernels = (cache_folder() / "kernels").resolve()
-        self._launcher = Launcher()
+        self._launcher, self._plain_launcher = Launcher(), Launcher()
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def prepare(self) -> None:
@@ -110,6 +110,7 @@ class Sandboxes:
         self._system = system.mounts(self._home.root)
         needed = [Path(self._bwrap), self._folder, self._kernels, *system.python_folders()]
         await self._launcher.leave_root(path.resolve() for path in needed)
+        await self._launcher.shed(Path("/sys"))
         said = bytearray()
         async with AsyncExitStack() as held:
             sandbox = (await self.make(held, Plan(Caps(GIB, MIB, 16)))).sandbox
@@ -127,7 +128,7 @@ class Sandboxes:
         arguments += [*self._system, "--dir", f"{JOB}/work", "--dir", f"{JOB}/output"]
         arguments += ["--dir", f"{_GIVEN}/input", "--symlink", f"{_GIVEN}/system/etc", "/etc"]
         for place, source in self._given(plan).items():
-            arguments += ["--ro-bind", str(source), str(_GIVEN / place)]
+            arguments += ["--ro-bind", str(source), f"{_GIVEN}/{place}"]
         return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/"]
 
     def _given(self, plan: Plan) -> dict[str, Path]:
@@ -147,7 +148,7 @@ class Sandboxes:
             (root / name).mkdir(parents=True)
         for place, source in self._given(plan).items():
             (root / "given" / place).symlink_to(source)
-        await sandbox.open(self._launcher, [], _setup(plan, root, root / "given"), fds)
+        await sandbox.open(self._plain_launcher, [], _setup(plan, root, root / "given"), fds)
         return Made(sandbox, root, root / "given", root / "tmp")
 
 

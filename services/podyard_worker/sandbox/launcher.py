@@ -12,6 +12,7 @@ import stat
 import subprocess
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ import anyio
 
 NOBODY = 65534
 
-_CLONE_NEWNS = 0x20000
+_CLONE_NEWNS, _MNT_DETACH = 0x20000, 2
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 
 
@@ -36,6 +37,19 @@ class Launcher:
             self.demotion = ["unshare", f"--setuid={NOBODY}", f"--setgid={NOBODY}"]
             await asyncio.wrap_future(self._thread.submit(_open_a_way, sorted(needed)))
 
+    async def shed(self, folder: Path) -> None:
+        """Where that is allowed, drop the mounts under a folder from this thread's view.
+
+        bubblewrap reads the whole table of mounts again for each that it makes.
+        """
+
+        def detach() -> None:
+            _take_own_mounts()
+            _call("umount2", bytes(folder), _MNT_DETACH)
+
+        with suppress(OSError):
+            await asyncio.wrap_future(self._thread.submit(detach))
+
     async def spawn(self, command: Sequence[str], **how: Any) -> subprocess.Popen[bytes]:
         """Its environment is all but empty, because a job can read its first process's."""
         how |= {"env": {"PATH": "/usr/bin:/bin"}, "cwd": "/", "start_new_session": True}
@@ -50,8 +64,7 @@ def _open_a_way(paths: list[Path]) -> None:
     barred = {path: closed for path in paths if (closed := _first_closed(path))}
     if not barred:
         return
-    _call("unshare", _CLONE_NEWNS)
-    _mount("none", Path("/"), "", _MS_REC | _MS_SLAVE)
+    _take_own_mounts()
     handles = {path: os.open(path, os.O_PATH) for path in barred}
     os.umask(0o022)  # Since `unshare`, this thread has its own.
     for closed in set(barred.values()):
@@ -62,6 +75,12 @@ def _open_a_way(paths: list[Path]) -> None:
             path.mkdir() if stat.S_ISDIR(os.fstat(handle).st_mode) else path.touch()
             _mount(f"/proc/self/fd/{handle}", path, "", _MS_BIND | _MS_REC)
         os.close(handle)
+
+
+def _take_own_mounts() -> None:
+    """After this, no change that this thread makes to its mounts shows anywhere else."""
+    _call("unshare", _CLONE_NEWNS)
+    _mount("none", Path("/"), "", _MS_REC | _MS_SLAVE)
 
 
 def _first_closed(path: Path) -> Path | None:
