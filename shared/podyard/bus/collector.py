@@ -12,3 +12,8 @@ def collect_seldom() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+
+
+def collect_young() -> None:
+    """Call this now and then, or a quiet process would keep its few cycles, however large."""
+    gc.collect(1)

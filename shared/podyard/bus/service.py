@@ -12,7 +12,7 @@ import anyio
 import anyio.abc
 import structlog
 
-from podyard.bus.collector import collect_seldom
+from podyard.bus.collector import collect_seldom, collect_young
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
 from podyard.bus.intake import DiskReserve
@@ -173,6 +173,7 @@ class Service(Generic[C]):
         began = time.monotonic()
         if began >= self._snapshot_due and replica.position.head != self._snapshot_head:
             store.save(replica.core.state, replica.position)
+            collect_young()
             # A long queue makes a large snapshot, which then gets at most a twentieth of the time.
             self._snapshot_due = began + max(_SNAPSHOT_S, 20 * (time.monotonic() - began))
             self._snapshot_head = replica.position.head
