@@ -95,7 +95,9 @@ def _parse_slice(head: str, gpu: str, numbers: Shape) -> Ask:
     shapes = generation.default_shapes
     if not by_shape and chips in shapes:
         return Ask(gpu, int(chips), shape=shapes[int(chips)])
-    nearest = sorted(sorted(shapes, key=lambda size: abs(size - chips))[:2])
+    below = [size for size in sorted(shapes) if size <= chips][-1:]
+    above = [size for size in sorted(shapes) if size >= chips][:1]
+    nearest = dict.fromkeys(below + above)
     choices = either(f"{generation.name(size)} ({spell(shapes[size])})" for size in nearest)
     raise _refuse(f"No TPU {gpu} slice is {head!r}. Did you mean {choices}?")
 

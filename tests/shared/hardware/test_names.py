@@ -47,3 +47,19 @@ def test_a_near_miss_is_refused_with_a_suggestion(name, hint):
 
 def test_lists_and_commas_mix():
     assert parse_gpus(["h100, l4", "L4", "t4"]) == (Ask("h100"), Ask("l4"), Ask("t4"))
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("v6e-20", "v6e-16 (4x4) or v6e-32 (4x8)"),
+        ("v5p-4x4x5", "v5p-128 (4x4x4) or v5p-256 (4x4x8)"),
+        ("v5litepod-8x2", "v5litepod-16 (4x4)"),
+        ("v4-2", "v4-8 (2x2x1)"),
+        ("v6e-512", "v6e-256 (16x16)"),
+    ],
+)
+def test_a_slice_that_no_pod_has_gets_the_sizes_on_either_side(name, nearest):
+    with pytest.raises(PodyardError) as refusal:
+        parse_gpu(name)
+    assert refusal.value.message.endswith(f"Did you mean {nearest}?")
