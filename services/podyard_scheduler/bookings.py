@@ -4,7 +4,7 @@ import heapq
 import math
 import sqlite3
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
@@ -60,7 +60,7 @@ class Bookings:
         self.due: Instant = PRESENT
         """When they must next be looked at."""
         self.may_move = True
-        """Hosts have gone out of service, or come back, since the last look."""
+        """Hosts have gone out of service, or come free, since the last look."""
         for job in state.jobs.live.values():
             self.follow(job)
 
@@ -79,11 +79,13 @@ class Bookings:
             booking.stopped = event
         elif isinstance(event, ev.BookingEnded):
             del self._live[booking.id], self._jobs[booking.id]
+            self.may_move = True
             self._ended.add(booking.number, booking.made.request, self.view(booking, at))
         return booking
 
     def follow(self, job: JobRecord) -> None:
         if (name := job.submitted.request.booking) in self._jobs:
+            self._live[name].used |= job.state == State.RUNNING
             if job.state in LIVE:
                 self._jobs[name][job.id] = job
             else:
@@ -95,9 +97,15 @@ class Bookings:
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         for booking in list(self._live.values()):
+            if not booking.stopped and now >= booking.end and (host := self._lacking(booking)):
+                reason = f"It is refunded, since {host} was out of service."
+                yield ev.BookingStopped(
+                    booking.id, booking.made.org, reason, booking.grant.hold_ticks
+                )
             if booking.stopped or now >= booking.end:
                 yield from self._wind_up(booking)
-            elif self.may_move and now < booking.start and (grant := self._refuge(booking)):
+        for booking in self._live.values() if self.may_move else ():
+            if not booking.stopped and now < booking.start and (grant := self._refuge(booking)):
                 yield ev.BookingMoved(booking.id, booking.made.org, grant)
         moments = (moment for b in self._live.values() for moment in (b.start, b.end))
         self.due, self.may_move = min((m for m in moments if m > now), default=NEVER), False
@@ -112,6 +120,11 @@ class Bookings:
                 yield from stop(job, "Its booking ended while it was queued.", State.TIMED_OUT)
         if not jobs:
             yield ev.BookingEnded(booking.id, booking.made.org)
+
+    def _lacking(self, booking: BookingRecord) -> str | None:
+        """A host that is out of service, if no job has run in the booking."""
+        sells = self._dispatcher().timeline.sells
+        return None if booking.used else next(filterfalse(sells, booking.grant.hosts), None)
 
     def _refuge(self, booking: BookingRecord) -> Grant | None:
         """Other hosts of the same kind, if some of the booking's are out of service for good."""
@@ -172,7 +185,8 @@ class Bookings:
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Booking]:
         self.get(caller, request, now)
         if (booking := self._live.get(request.id)) and not booking.stopped and now < booking.end:
-            refund_ticks = booking.grant.hold_ticks if now < booking.start else 0
+            refunded = now < booking.start or self._lacking(booking)
+            refund_ticks = booking.grant.hold_ticks if refunded else 0
             reason = f"Stopped by {caller.user}."
             yield ev.BookingStopped(booking.id, caller.org, reason, refund_ticks)
         return self.get(caller, request, now)

@@ -17,6 +17,8 @@ class BookingRecord(Struct):
     number: int
     grant: Grant
     stopped: ev.BookingStopped | None = None
+    used: bool = False
+    """A job has run in it."""
 
     @property
     def id(self) -> str:

@@ -60,6 +60,9 @@ class Timeline:
             ends_by=closes if closes < NEVER else None,
         )
 
+    def sells(self, host: str) -> bool:
+        return host in self._workers
+
     def follow(self, job: JobRecord) -> None:
         """Bring the hosts into line with the job's last attempt."""
         attempt, holds = job.attempts[-1], job.submitted.holds

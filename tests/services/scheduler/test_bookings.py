@@ -146,3 +146,29 @@ def test_bookings_are_listed_in_pages_to_their_org_and_the_operator():
     assert [each.id for each in page.bookings + rest.bookings] == made[::-1]
     assert [each.state for each in page.bookings + rest.bookings] == ["booked", "active", "ended"]
     assert yard.ask(api.ALL_BOOKINGS).bookings[0].id == theirs
+
+
+def test_it_moves_once_another_booking_makes_room():
+    yard = yard_of(hosts=2)
+    stuck, other = (yard.book("h100", HOUR, HOUR) for _ in range(2))
+    yard.ask(api.DRAIN, patterns=stuck.hosts)
+    yard.ask(api.STOP_BOOKING, id=other.id)
+    assert yard.ask(api.GET_BOOKING, id=stuck.id).hosts == other.hosts
+
+
+@pytest.mark.parametrize("stops", [False, True])
+@pytest.mark.parametrize(("drained_s", "charge"), [(0, "0.000000"), (HOUR + 90, "10.000000")])
+def test_it_is_refunded_if_its_host_is_out_and_nothing_ran(drained_s, charge, stops):
+    yard = yard_of()
+    booking = yard.book("h100", HOUR, HOUR)
+    job = yard.submit(60, None, booking=booking.id)
+    yard.advance(drained_s)
+    yard.ask(api.DRAIN, patterns=booking.hosts)
+    yard.advance(1.5 * HOUR - drained_s)
+    yard.restart_scheduler()
+    if stops:
+        yard.ask(api.STOP_BOOKING, id=booking.id)
+    yard.advance(HOUR)
+    assert yard.ask(api.GET_BOOKING, id=booking.id).charge == charge
+    assert yard.ask(api.BALANCE).spent == charge
+    assert yard.job(job).state == ("succeeded" if drained_s else "stopped")
