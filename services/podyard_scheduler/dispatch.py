@@ -4,6 +4,7 @@ All of it derives from the scheduler's state, and is built anew when what exists
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from podyard.errors import PodyardError
 from podyard.lifecycle import JobRecord
@@ -22,6 +23,7 @@ from podyard_scheduler.policies import Policy
 from podyard_scheduler.queue import Queue, Ticket
 from podyard_scheduler.state import SchedulerState, enclave_name, group_name
 from podyard_scheduler.timeline import Timeline
+from podyard_scheduler.usage import counts_as_use
 
 _CHEAP_FORECAST = 1000
 _STALE_S_PER_WORK = 0.0002
@@ -50,6 +52,8 @@ class Dispatcher:
 
         for booking in state.bookings.values():
             self.timeline.book(booking)
+        if mix.is_blank:
+            self._recall_mix(mix)
         # A group's instances come before the jobs that run on them.
         for job in sorted(state.jobs.live.values(), key=lambda job: not job.submitted.holds):
             if job.state == State.QUEUED:
@@ -59,6 +63,13 @@ class Dispatcher:
         for job_id in state.heads:
             if ticket := self._tickets.get(job_id):
                 self._queue.promote(ticket)
+
+    def _recall_mix(self, mix: Mix) -> None:
+        """No snapshot holds the mix, but the jobs that run are a sample of it."""
+        for job in self._state.jobs.live.values():
+            if job.state != State.QUEUED and counts_as_use(job.submitted):
+                with suppress(PodyardError):  # The fleet may have changed under it.
+                    mix.add(self.offers.find(Demand.of(job.submitted)))
 
     def follow(self, job: JobRecord, event: ev.JobEvent) -> None:
         """Keep up with an event that has changed a job's place in the queue, or on its hosts."""

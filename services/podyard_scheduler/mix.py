@@ -31,6 +31,10 @@ class Mix:
         self._learnt: list[tuple[Choices, int]] = []
         self._packings: dict[Partition, Packing] = {}
 
+    @property
+    def is_blank(self) -> bool:
+        return not self._learnt
+
     def add(self, choices: Choices) -> None:
         """A lesson discards every price worked out so far, so they come ever further apart."""
         self._counts[choices] += 1

@@ -189,6 +189,20 @@ def test_placement_leaves_the_gap_that_the_usual_job_fits(usual, joins):
     assert start(yard, "l4:0.3").hosts == hosts[joins]
 
 
+@pytest.mark.parametrize(("usual", "joins"), [("0.4", "0.3"), ("0.7", "0.55")])
+def test_a_restart_learns_the_usual_job_from_those_that_run(usual, joins):
+    other = block("g6.2xlarge", "other", "lab-b", hosts=30, shares=True)
+    yard = yard_of(block("g6.2xlarge", hosts=2, shares=True, order=1) + other)
+    for _ in range(30 * int(1 / float(usual))):
+        start(yard, f"l4:{usual}")
+    hosts = {"0.55": start(yard, "l4:0.55", zone="lab-a").hosts}
+    blocker = yard.submit(HOUR, "l4:0.45", zone="lab-a")
+    hosts["0.3"] = start(yard, "l4:0.3", zone="lab-a").hosts
+    yard.ask(api.STOP, id=blocker)
+    yard.restart_scheduler()
+    assert start(yard, "l4:0.3", zone="lab-a").hosts == hosts[joins]
+
+
 def test_a_card_is_exactly_whole_after_ten_thousand_shares():
     card, draw, running = Room(1000, 1, {}, 8000, 32768), random.Random(0), []
     whole = card.copy()
