@@ -4,10 +4,11 @@ import heapq
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from podyard.bus.core import Answer, Core, Handler
+from podyard.bus.core import Afterwards, Answer, Core, Handler
 from podyard.errors import Code, PodyardError
 from podyard.hardware.names import Ask
 from podyard.lifecycle import ADMISSION, JobRecord
@@ -260,7 +261,9 @@ class Scheduler(Core[SchedulerState]):
             api.ALL_BOOKINGS: self._bookings.newest,
         }
 
-    def submit(self, caller: Caller, request: JobRequest, now: Instant) -> Answer[Job]:
+    def submit(
+        self, caller: Caller, request: JobRequest, now: Instant
+    ) -> Answer[Job | Afterwards[Job]]:
         if request.key and (earlier := self._repeat_of(caller.org, request.key, request)):
             return earlier
         fleet, org = self._roster.require_fleet(), caller.org
@@ -289,7 +292,7 @@ class Scheduler(Core[SchedulerState]):
                 "takes. Wait for some to start, or stop some.",
             )
         yield event
-        return self._view(self._live[event.job])
+        return Afterwards(partial(self._view, self._live[event.job]))
 
     def _asks(self, caller: Caller, request: JobRequest, now: Instant) -> tuple[Ask, ...]:
         fleet, booking, group = self._roster.require_fleet(), request.booking, request.group

@@ -8,6 +8,7 @@ from collections.abc import Generator
 import msgspec
 
 from podyard.audit import Audit
+from podyard.bus.core import Afterwards
 from podyard.certificates.measurement import Description, measurement
 from podyard.certificates.signing import EVIDENCE_TYPE, Signer
 from podyard.hardware.fleet_file import builtin_fleet, parse_fleet
@@ -109,17 +110,20 @@ class VirtualYard:
             core.apply(event, self.now)
 
     def ask(self, endpoint, org="demo", **request):
-        (handler,) = (c.handlers()[endpoint] for c in self.cores if endpoint in c.handlers())
+        (core,) = (core for core in self.cores if endpoint in core.handlers())
         caller = Caller(org, "admin", "admin") if endpoint.role else OPERATOR
         if "org" in endpoint.request.__struct_fields__:
             request["org"] = org
-        reply = handler(caller, convert(request, endpoint.request), self.now)
+        reply = core.handlers()[endpoint](caller, convert(request, endpoint.request), self.now)
         if isinstance(reply, Generator):
             try:
                 while True:
                     self.write(next(reply))
             except StopIteration as finished:
                 reply = finished.value
+        if isinstance(reply, Afterwards):
+            deque(map(self.write, core.decide(self.now)), maxlen=0)
+            reply = reply.reply()
         self._settle()
         return reply
 

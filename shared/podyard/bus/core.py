@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -27,6 +28,13 @@ Answer = Generator[Event, None, R]
 
 Handler = Callable[[Caller, Any, Instant], Any]
 """Returns a reply or an `Answer`. It refuses by raising `PodyardError`, before any event."""
+
+
+@dataclass(frozen=True, slots=True)
+class Afterwards(Generic[R]):
+    """A reply that is made once the core has decided, so that it tells what came of the request."""
+
+    reply: Callable[[], R]
 
 
 class Core(Generic[S]):

@@ -17,6 +17,7 @@ from nats.aio.msg import Msg
 
 from podyard import logs
 from podyard.bus.calls import INTERNAL, Call, encode_reply
+from podyard.bus.core import Afterwards
 from podyard.bus.intake import DiskReserve, Rates, Waiting
 from podyard.bus.journal import Journal, Reader
 from podyard.bus.replica import C, Draft, Replica
@@ -135,6 +136,7 @@ class Leader(Generic[C]):
             waiting.append(durable)
         replies = await self._handle_calls(draft)
         draft.decide()
+        made = [(to, r if isinstance(r, bytes) else encode_reply(r.reply())) for to, r in replies]
         if draft.events or self._replica.owes_a_mark:
             await commit(self._journal, self._replica, draft)
         self.in_step = True
@@ -145,7 +147,7 @@ class Leader(Generic[C]):
         for durable in waiting:
             if not durable.done():
                 durable.set_result(None)
-        for subject, data in replies:
+        for subject, data in made:
             await self._reply(subject, data)
         for subject, message in self.core.announce():
             await self.bus.send(subject, encode_reply(message))
@@ -167,8 +169,8 @@ class Leader(Generic[C]):
             for event in events:
                 watcher(event)
 
-    async def _handle_calls(self, draft: Draft) -> list[tuple[str, bytes]]:
-        replies: list[tuple[str, bytes]] = []
+    async def _handle_calls(self, draft: Draft) -> list[tuple[str, bytes | Afterwards[object]]]:
+        replies: list[tuple[str, bytes | Afterwards[object]]] = []
         while self._calls and not draft.half_full and len(replies) < _MAX_IN_A_TURN:
             call, events_before = self._calls.take(), len(draft.events)
             try:
@@ -185,6 +187,8 @@ class Leader(Generic[C]):
             ):
                 call.refusal = reply
                 self._refused.append(call)
+            elif isinstance(reply, Afterwards):
+                replies.append((call.reply_to, reply))
             else:
                 replies.append((call.reply_to, encode_reply(reply)))
         return replies

@@ -3,6 +3,7 @@
 from collections import deque
 from pathlib import Path
 
+from podyard.bus.core import Afterwards
 from podyard.bus.replica import Replica
 from podyard.bus.store import Store
 from podyard.errors import PodyardError
@@ -129,6 +130,7 @@ class Process:
                 answer = refusal
             replies.append((reply, answer))
         draft.decide()
+        replies = [(to, r.reply() if isinstance(r, Afterwards) else r) for to, r in replies]
         if draft.events and not (yield from self._commit(draft)):
             return False
         for reply, answer in replies:
