@@ -10,9 +10,10 @@ from podyard_scheduler.queue import Lane, Queue, Ticket
 from podyard_scheduler.usage import Usage
 
 DAY_S = 86400
-_PATIENCE = 0.3
+_PATIENCE = 0.35
+_DUE_LIMITS = 8
 _DEPTH = 32
-"""How many of a lane's overdue jobs are looked at for a gap."""
+"""How many of a lane's oldest jobs are looked at, beside its shortest."""
 
 Rank = tuple[float, ...]
 """Less goes first."""
@@ -45,13 +46,14 @@ class Easy(Policy):
 
 
 class FairShare(Policy):
-    """The org that has used least goes first, and of its jobs those of the highest priority. Of
-    these, overdue ones go by age. The rest head the queue by least device time, and fill gaps by
-    shortest limit.
+    """The org that has used least goes first, and of its jobs those of the highest priority.
 
-    A job is overdue after 0.3 of the longest wait that its type of device has seen, or a day.
-    So passing it can add only a fraction to the worst wait, whether a fleet's jobs take seconds or
-    days.
+    These head the queue as they fall due: a few times their limit after they arrive, or after the
+    patience if that is less. So only a short job passes another, and adds little to its wait. They
+    fill gaps by shortest limit, but by age once they have waited out the patience.
+
+    The patience is a fraction of the longest wait that the type of device has seen, so it suits
+    a fleet whose jobs take seconds as well as one whose jobs take days.
     """
 
     backfills = has_priorities = True
@@ -61,15 +63,11 @@ class FairShare(Policy):
         # However much it has used, an org that has waited a day without heading the queue does.
         last_turn = self._usage.promised_at.get((lane.org, ticket.gpu), ticket.since)
         standing = max(last_turn, ticket.since) >= now - DAY_S, *self._standing(lane, now)
-        if ticket.since < self._overdue_before(lane, now):
-            return (*standing, 0, ticket.number), ticket
-        if ticket.since >= now:  # Jobs sent together go as they would if sent one by one.
-            return (*standing, math.inf, ticket.number), ticket
-        ticket, ask = lane.shortest, lane.line.choices.offers[0].ask
-        return (*standing, ticket.length_s * max(ask.count, 1) * ask.milli, ticket.number), ticket
+        due, number, ticket = self._first_due(lane, now)
+        return (*standing, due, number), ticket
 
     def filler(self, lane: Lane, under_s: float, now: Instant) -> tuple[Rank, Ticket]:
-        standing, overdue_before = self._standing(lane, now), self._overdue_before(lane, now)
+        standing, overdue_before = self._standing(lane, now), now - self._patience_s(lane)
         for _, ticket in islice(lane.by_age, _DEPTH):
             if ticket.since >= overdue_before:
                 break
@@ -78,13 +76,31 @@ class FairShare(Policy):
         ticket = lane.shortest
         return (*standing, ticket.length_s, ticket.number), ticket
 
+    def _first_due(self, lane: Lane, now: Instant) -> tuple[Instant, int, Ticket]:
+        patience_s = self._patience_s(lane)
+
+        def grace_s(ticket: Ticket) -> float:
+            return min(_DUE_LIMITS * ticket.length_s, patience_s)
+
+        def due(ticket: Ticket) -> tuple[Instant, int, Ticket]:
+            # Jobs sent together go as they would if sent one by one.
+            at = ticket.since + grace_s(ticket) if ticket.since < now else math.inf
+            return at, ticket.number, ticket
+
+        first, least_s = due(lane.shortest), grace_s(lane.shortest)
+        for number, ticket in islice(lane.by_age, _DEPTH):
+            if (ticket.since + least_s, number) >= first[:2]:
+                break
+            first = min(first, due(ticket))
+        return first
+
     def _standing(self, lane: Lane, now: Instant) -> Rank:
         weight = self._usage.weight(lane.org, lane.line.choices.gpu, now)
         return weight, self._queue.arrival[lane.org], -lane.priority
 
-    def _overdue_before(self, lane: Lane, now: Instant) -> Instant:
+    def _patience_s(self, lane: Lane) -> float:
         longest_s = self._usage.longest_wait_s.get(lane.line.choices.gpu, 0)
-        return now - min(_PATIENCE * longest_s, DAY_S)
+        return min(_PATIENCE * longest_s, DAY_S)
 
 
 POLICIES: Mapping[str, type[Policy]] = {"default": FairShare, "fcfs": Policy, "easy": Easy}

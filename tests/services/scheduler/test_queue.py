@@ -154,16 +154,28 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one(rival):
     assert started(yard, large) <= 26 * 60
 
 
-@pytest.mark.parametrize(("waited", "goes_first"), [(9, "short"), (20, "long")])
-def test_a_short_job_passes_a_long_one_until_that_is_overdue(waited, goes_first):
+@pytest.mark.parametrize(("later", "goes_first"), [(1, "short"), (9, "long")])
+def test_a_short_job_passes_a_long_one_unless_that_is_due_first(later, goes_first):
     yard = yard_of()
     submit(yard, 30)
-    submit(yard, waited)
+    submit(yard, 10)
     submit(yard, 5)
     yard.advance(30 * MINUTE)  # The longest wait is half an hour, and the head is taken.
-    jobs = {"long": submit(yard, 60), "short": submit(yard, 1)}
+    jobs = {"long": submit(yard, 60)}
+    yard.advance(later * MINUTE)
+    jobs["short"] = submit(yard, 1)
     yard.advance(3 * HOUR)
     assert min(jobs, key=lambda name: started(yard, jobs[name])) == goes_first
+
+
+def test_a_job_that_is_only_a_little_shorter_does_not_pass():
+    yard = yard_of()
+    for minutes in (600, 5, 5):
+        submit(yard, minutes)
+    yard.advance(10 * HOUR)
+    older, newer = submit(yard, 120), submit(yard, 90)
+    yard.advance(5 * HOUR)
+    assert started(yard, older) < started(yard, newer)
 
 
 def test_priority_orders_an_orgs_own_jobs_and_no_others():
@@ -202,3 +214,13 @@ def test_pools_do_not_wait_for_each_other():
     for _ in range(3):
         submit(yard, 10, "b200:16")
     assert yard.job(submit(yard, 600, "l4")).state == "running"
+
+
+def test_the_reply_to_a_submission_tells_what_was_decided():
+    yard = yard_of()
+    request = {"gpu": "h100", "limit_s": HOUR, "task": {"kind": "sleep", "seconds": HOUR}}
+    first, second, third = (yard.ask(api.SUBMIT, **request) for _ in range(3))
+    assert (first.state, first.reason, len(first.hosts)) == ("starting", None, 1)
+    assert second.reason == "Waiting for h100 to be free. It is next in line."
+    assert since_start(second.expected_start) == HOUR
+    assert third.reason == "Waiting for h100 to be free. Another job is ahead of it."
