@@ -281,8 +281,8 @@ class Scheduler(Core[SchedulerState]):
         if request.booking:
             booked = self.state.bookings[request.booking].grant.instances[0]
             intake.check_booked_size(choices, request.booking, booked)
-        if operands:
-            intake.check_real_size(operands, self._roster)
+        if operands and isinstance(request.task, Kernel):
+            intake.check_real_size(request.task, operands, choices, self._roster)
         if short := self._credit[org].shortfall(choices.prices, request.limit_s, fleet.currency):
             raise PodyardError(Code.INSUFFICIENT_CREDIT, short)
         if self._queued[org] >= fleet.limits.queued_jobs:

@@ -7,6 +7,8 @@ from podyard.errors import Code, PodyardError
 from podyard.hardware.catalogue import GPUS
 from podyard.hardware.fleet import Fleet
 from podyard.hardware.names import ANY, NONE, Ask, parse_gpus
+from podyard.hardware.plans import Work, mesh_bytes, on_mesh
+from podyard.hardware.topology import topology_of
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import File, Instance, Operands
 from podyard.messages.requests import JobRequest
@@ -79,14 +81,16 @@ def read_operands(
     return files, Operands(found, result, device_bytes, real_bytes)
 
 
-def check_real_size(operands: Operands, roster: Roster) -> None:
+def check_real_size(task: Kernel, operands: Operands, choices: Choices, roster: Roster) -> None:
     """The simulated device may have room that the real machine beneath it has not."""
     known = [worker.memory_bytes for worker in roster.workers.values() if worker.memory_bytes]
-    if known and operands.real_bytes > min(known):
+    buffers = _least_for_devices(task.work(operands.shapes), choices)
+    if known and (needed := operands.real_bytes + buffers) > min(known):
         raise PodyardError(
             Code.OUT_OF_MEMORY,
-            f"This job needs {format_size(operands.real_bytes)} of real memory, and this yard's "
-            f"workers give a job up to {format_size(min(known))}. Split the work.",
+            f"This job needs {format_size(needed)} of real memory, and this yard's workers give a "
+            f"job up to {format_size(min(known))}. Split the work"
+            + (", or ask for fewer devices." if operands.real_bytes <= min(known) else "."),
         )
     size, most = _NPY_HEADER + _FLOAT * math.prod(operands.result), roster.limits.file_mib * MIB
     if size > most:
@@ -95,6 +99,13 @@ def check_real_size(operands: Operands, roster: Roster) -> None:
             f"The result, {shapes.spell(operands.result)}, would take {format_size(size)}, "
             f"and a file may have up to {format_size(most)}. Split the work.",
         )
+
+
+def _least_for_devices(work: Work, choices: Choices) -> int:
+    if not all(on_mesh(work, offer.ask.count) for offer in choices.offers):
+        return 0
+    kinds = {(offer.ask, offer.device_bytes) for offer in choices.offers}
+    return min(mesh_bytes(work, topology_of(ask, memory_bytes=has)) for ask, has in kinds)
 
 
 def _shape(array: Array, org: str, storage: Storage) -> tuple[Shape, File | None]:

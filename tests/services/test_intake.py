@@ -22,6 +22,11 @@ REFUSALS = {
     "shapes that do not multiply": (product([2, 3], [4, 5]), "bad_shape", "2x3"),
     "past the device": (product([40_000] * 2, [40_000, 1], "l4-fraction"), "out_of_memory", "GiB"),
     "past the worker": (product([70_000] * 2, [70_000, 1], "h100"), "out_of_memory", "real memory"),
+    "past the worker, once sharded": (
+        product([20_000] * 2, [20_000] * 2, "v5p-512"),
+        "out_of_memory",
+        "fewer devices",
+    ),
     "a result past a file": (product([30_000, 1], [1, 30_000]), "too_large", "2 GiB"),
 }
 
