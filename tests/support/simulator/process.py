@@ -103,7 +103,7 @@ class Process:
 
     def _follow(self, through):
         for seq in range(self.replica.cursor + 1, through + 1):
-            self.replica.follow(seq, self.world.entries[seq - 1])
+            self.replica.follow(*self.world.read(seq, self.core))
         self.core.announce()
         self._perhaps_snapshot()
 
@@ -117,7 +117,7 @@ class Process:
         """False once it finds that it is fenced. A lost lease alone does not stop it."""
         self._claim()
         for seq in range(self.replica.cursor + 1, self._received + 1):
-            if not self.replica.absorb(seq, self.world.entries[seq - 1]):
+            if not self.replica.absorb(*self.world.read(seq, self.core)):
                 return False
         draft, replies = self._draft(), []
         while self._calls:

@@ -21,7 +21,7 @@ class World:
         self.readers = []
         self.leases = {}
         self._unfenced = unfenced
-        self._last = Counter()
+        self._last, self._stored = Counter(), []
         self._agenda, self._order = [], count()
 
     def after(self, delay_s, action, *arguments):
@@ -51,12 +51,17 @@ class World:
         if not (self.stormy and self.chance.random() < 0.05):
             self.after(self.latency_s(), action, *arguments)
 
+    def read(self, seq, core):
+        """An entry as the bus's reader gives it to this core: its own copy, less what it ignores."""
+        return seq, decode_entry(seq, self._stored[seq - 1], ignored=core.ignores)
+
     def append(self, writer, data, expected):
         """The entry's sequence, or None if its writer is fenced. Every event is audited here."""
         if self._last[writer] != expected and writer not in self._unfenced:
             self.written["fenced"] += 1
             return None
         seq = self._last[writer] = len(self.entries) + 1
+        self._stored.append(data)
         self.entries.append(entry := decode_entry(seq, data))
         for event in entry.events:
             self.audit.apply(seq, event)

@@ -99,8 +99,8 @@ class Yard:
             build = self._services[leader.writer]
             core = build(build.func.state_type(), sqlite3.connect(":memory:"))
             rebuilt = Replica(core, leader.writer, Position())
-            for seq, entry in enumerate(self.world.entries, 1):
-                rebuilt.follow(seq, entry)
+            for seq in range(1, len(self.world.entries) + 1):
+                rebuilt.follow(*self.world.read(seq, core))
             rebuilt.take_over()
             for part in core.state.__struct_fields__:
                 live, again = (getattr(each.state, part) for each in (leader.core, core))
