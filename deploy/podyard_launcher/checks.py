@@ -18,6 +18,7 @@ from podyard.hardware.fleet import Limits
 from podyard.home import Home, cache_folder
 from podyard.messages import api
 from podyard.messages.requests import Nothing
+from podyard.processors import available_cores
 from podyard.units import GIB, MIB, format_size
 from podyard_launcher import admin, bus_config, debian, nats_server, processes
 from podyard_launcher.cluster_file import HTTP_PORT, PORT
@@ -92,7 +93,7 @@ def _kernels() -> Finding:
     except ImportError as error:
         remedy = "Install Podyard afresh in a new virtual environment."
         return Finding("kernels", "problem", f"numba does not load: {error}", remedy)
-    return Finding("kernels", "ok", f"{VECTOR_UNIT} vectors on {os.cpu_count()} cores")
+    return Finding("kernels", "ok", f"{VECTOR_UNIT} vectors on {available_cores()} cores")
 
 
 def _ports() -> Finding:

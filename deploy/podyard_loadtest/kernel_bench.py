@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from podyard import kernels
 from podyard.errors import Code, PodyardError
 from podyard.kernels._target import VECTOR_UNIT
-from podyard.kernels._threads import available_cores
+from podyard.processors import available_cores
 from podyard.shapes import Pair, pair
 from podyard_loadtest.shape_lists import CUBES, ConvCase, MatmulCase
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from podyard.hardware.topology import topology_of
-from podyard.kernels._threads import available_cores
 from podyard.messages.facts import Grant
+from podyard.processors import available_cores
 from podyard.shapes import spell
 from podyard_worker.devices import device_bytes
 from podyard_worker.sandbox import Made

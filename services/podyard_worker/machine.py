@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from podyard.kernels._threads import available_cores
+from podyard.processors import available_cores
 
 
 def real_memory_bytes() -> int:

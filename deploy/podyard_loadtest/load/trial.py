@@ -14,9 +14,9 @@ from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
 from podyard.bus.journal import STREAM, Journal
 from podyard.client import Client
-from podyard.kernels._threads import available_cores
 from podyard.messages.requests import AddCredit
 from podyard.money import TICKS_PER_CENT
+from podyard.processors import available_cores
 from podyard_launcher import admin, yard
 from podyard_launcher.nats_server import Say
 from podyard_loadtest.load import gauges

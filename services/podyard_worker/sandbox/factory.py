@@ -1,7 +1,6 @@
 """Makes sandboxes, or knows why this machine cannot."""
 
 import asyncio
-import os
 import shlex
 import shutil
 import sys
@@ -15,6 +14,7 @@ import anyio
 
 from podyard import bubblewrap
 from podyard.home import Home, cache_folder
+from podyard.processors import available_cores
 from podyard.units import GIB, MIB
 from podyard_worker.sandbox import system
 from podyard_worker.sandbox.confined import JOB, WRITABLE, Confined, rlimits
@@ -32,7 +32,7 @@ _ISOLATION = f"""
     --cap-drop ALL --die-with-parent --new-session --as-pid-1 --hostname podyard
     --uid {system.USER_ID} --gid {system.USER_ID} --proc /proc --dev /dev
 """
-_AT_ONCE = 2 * (os.cpu_count() or 1) + 2
+_AT_ONCE = 2 * available_cores() + 2
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from podyard.kernels._compile import address as code_address
 from podyard.kernels._compile import emitted, entry, indirect, reader, routine
 from podyard.kernels._ir import I32, I64, Emitter, Int
 from podyard.kernels._target import LINE, MACHINE
+from podyard.processors import available_cores
 
 _MAX_THREADS = 256
 _KEPT_FLOATS = 2**25
@@ -100,11 +101,6 @@ class Job:
         if cancel:
             cancel.check()
         return not gave_up
-
-
-def available_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def thread_limit(threads: int | None) -> int:

@@ -47,7 +47,7 @@ def explain(error: msgspec.ValidationError, kind: type) -> tuple[_Place, str]:
     if missing := re.fullmatch(r"Object missing required field `(.*)`", message):
         return place, f"The field {missing[1]!r} is missing."
     if invalid := re.fullmatch(r"Invalid (?:enum )?value (.*)", message, re.DOTALL):
-        tags = [
+        tags: list[object] = [
             struct.tag for struct in _structs(kind, place[:-1]) if struct.tag_field in place[-1:]
         ]
         if choices := tags or [value for found in _types(kind, place) for value in _values(found)]:

@@ -40,7 +40,7 @@ function rows(found, refresh) {
     const effect =
       state === "booked"
         ? "It has not begun, so it is refunded."
-        : "Its jobs end, and nothing is refunded.";
+        : "Its jobs end. It is refunded only if none has run and a host is out of service.";
     const act = () => post(`/bookings/${id}/stop`, {}, { org }).then(refresh);
     const open = session.mayChange && ["booked", "active"].includes(state);
     return open && actionButton("Stop", act, { confirm: [`Stop ${id}?`, effect] });
@@ -69,7 +69,7 @@ function rows(found, refresh) {
 function bookingForm(refresh) {
   async function book({ gpu, start, hours, name }, key) {
     const for_s = Math.round(hours * 3600);
-    const terms = `${gpu} from ${start}, for ${duration(for_s)}. All of it is paid for at once, and refunded only if it is stopped before it starts.`;
+    const terms = `${gpu} from ${start}, for ${duration(for_s)}. All of it is paid for at once, and refunded if it is stopped before it starts.`;
     if (!(await dialog("Book these devices?", h("p", terms), "Book and pay"))) return;
     await post("/bookings", { key, gpu: gpu.split(","), start, for_s, name: name || null });
     refresh();
