@@ -52,7 +52,7 @@ class World:
             self.after(self.latency_s(), action, *arguments)
 
     def read(self, seq, core):
-        """An entry as the bus's reader gives it to this core: its own copy, less what it ignores."""
+        """An entry as the bus gives it to this core: its own copy, less what it ignores."""
         return seq, decode_entry(seq, self._stored[seq - 1], ignored=core.ignores)
 
     def append(self, writer, data, expected):
