@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import structlog
 
 from podyard import logs
+from podyard.bus.journal import STREAM
 from podyard.home import Home
 from podyard_launcher import processes
 from podyard_launcher.processes import PARENT, SUPERVISOR
@@ -21,6 +22,7 @@ DIED = "restarting a process that died"
 
 _STEADY_S = 10.0
 _FALSE_STARTS = 4
+_COPY_BEGINS_S = 15.0
 _FULL_BYTES, _ROOMY_BYTES = 2**20, 4 * 2**20
 
 log = structlog.get_logger()
@@ -57,6 +59,28 @@ class _Child:
         return self.failures >= _FALSE_STARTS and not self.ever_steady
 
 
+@dataclass
+class _CopyWatch:
+    """A node that starts with an empty store should copy the journal from the others.
+
+    nats-server 2.10 now and then never begins to, and says nothing, until it is restarted.
+    """
+
+    home: Home
+    _lacking_since: float | None = None
+    _begun: bool = False
+
+    def is_stuck(self, now: float) -> bool:
+        self._begun = self._begun or any(self.home.bus.glob(f"jetstream/*/streams/{STREAM}"))
+        # A service makes its state file only once it has reached the journal, through any node.
+        if self._begun or not any(self.home.state.glob("*.db")):
+            return False
+        self._lacking_since = self._lacking_since or now
+        if stuck := now - self._lacking_since > _COPY_BEGINS_S:
+            self._lacking_since = None
+        return stuck
+
+
 def supervise(home: Home) -> int:
     processes.register(home, SUPERVISOR, SUPERVISOR)
     logs.configure(home.logs / f"{SUPERVISOR}.jsonl", SUPERVISOR)
@@ -68,13 +92,16 @@ def supervise(home: Home) -> int:
     services = [_Child(name, name) for name in share.services]
     bus, cores = services[:1], services[1:]
     workers = [_Child("worker", name) for name in share.workers]
-    was_full = False
+    was_full, copying = False, _CopyWatch(home)
     try:
         while not stop.is_set():
             free = shutil.disk_usage(home.bus).free
             if was_full and free > _ROOMY_BYTES:
                 # After a write that found no room, the bus stores nothing until it is restarted.
                 log.warning("the disk has room again; restarting the bus")
+                _stop([child.process for child in bus if child.process], 10)
+            elif bus and copying.is_stuck(time.monotonic()):
+                log.warning("this node has no copy of the journal yet; restarting the bus")
                 _stop([child.process for child in bus if child.process], 10)
             was_full = free < (_ROOMY_BYTES if was_full else _FULL_BYTES)
             for child in (*bus, *workers, *cores):

@@ -87,6 +87,10 @@ class RealCluster:
             return name
 
     async def until_every_node_is_current(self):
+        # The leader calls a node current for a while after it has lost everything.
+        for name in "abc":
+            while not any(self[name].home.bus.glob(f"jetstream/*/streams/{STREAM}")):
+                await asyncio.sleep(0.2)
         async with operate(self["a"].home) as operator:
             js = Journal(operator.bus).stream.js
             for stream in (STREAM, "OBJ_files", "KV_leases"):
