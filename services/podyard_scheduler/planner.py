@@ -285,7 +285,9 @@ class Planner:
             return None
         return self._plan(ticket, now, claimed)
 
-    def _plan(self, ticket: Ticket, now: Instant, claimed: Set[str]) -> _Plan | None:
+    def _plan(
+        self, ticket: Ticket, now: Instant, claimed: Set[str], soon_s: float = _SOON_S
+    ) -> _Plan | None:
         """The earliest start that can be promised on a stock that no earlier head wants."""
         best: _Plan | None = None
         for offer in ticket.choices.offers:
@@ -296,7 +298,7 @@ class Planner:
                 or isinstance(limit_s, Obstacle)
             ):
                 continue
-            found = stock.earliest(offer.need, offer.gang, now + _SOON_S, limit_s)
+            found = stock.earliest(offer.need, offer.gang, now + soon_s, limit_s)
             if found and found[0] < min(stock.closes, best.promise.start if best else NEVER):
                 start, hosts = found[0], mask_of([host.index for host, _ in found[1].seats])
                 best = _Plan(offer.place, Promise(start, start + limit_s, offer.need, hosts))
@@ -306,8 +308,11 @@ class Planner:
         """Bring a head's promise up to date. False if none can be given any more."""
         if head.start is not None and head.start > now and head.basis == self._basis(head, claimed):
             return True
+        # At the promised instant, jobs that end then may be yet to close. Moving the start even a
+        # moment on could push the head's limit into a booking, and lose it the whole window.
+        soon_s = 0 if head.start == now else _SOON_S
         self._lift(head)
-        if plan := self._plan(head.ticket, now, claimed):
+        if plan := self._plan(head.ticket, now, claimed, soon_s):
             self._hold(head, plan, claimed)
         return plan is not None
 

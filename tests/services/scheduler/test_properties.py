@@ -31,7 +31,10 @@ POOLS = [
     [f"v5p-{cores}" for cores in (8, 16, 32, 64, 128, 256)],
 ]
 ORGS = ["demo", "other", "third"]
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(12, 200))]
+QUICK = {*range(12), 186}  # In 186, a promised window ends just as a booking begins.
+SEEDS = [
+    pytest.param(seed, marks=() if seed in QUICK else pytest.mark.heavy) for seed in range(200)
+]
 
 
 class Hold(NamedTuple):
