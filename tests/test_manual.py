@@ -103,6 +103,7 @@ def test_the_pages_examples(reader, own_yard):
     assert follow("instance-groups").count("GPU 3: ") == 18
     reader(blocks("instance-groups", "python")[0], python=True)
     assert "syd-l4" in follow("scheduling", 1)
+    own_yard.cli("admin", "resume", "*")
 
     app, main, _, client = blocks("python", "python")
     assert "16" in reader(app + main, python=True)
