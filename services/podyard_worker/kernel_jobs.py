@@ -32,11 +32,6 @@ _TRIVIAL_FLOPS = 2_000_000
 _Floats = NDArray[np.float32]
 
 
-def warm_up() -> None:
-    """Compile the kernels, or load them from the cache, so that no job pays for it."""
-    kernels.warm_up()
-
-
 class KernelJob(Workload):
     _result: _Floats | None = None
     _threads = 0

@@ -11,6 +11,7 @@ import anyio
 import msgspec
 import structlog
 
+from podyard import kernels
 from podyard.bus.files import Files
 from podyard.bus.leader import Leader
 from podyard.bus.service import Service
@@ -32,7 +33,6 @@ from podyard.messages.programs import (
 from podyard.messages.replies import Page
 from podyard.messages.requests import Beat, GetLog
 from podyard.units import MIB
-from podyard_worker import kernel_jobs
 from podyard_worker.attempt import AttemptRun
 from podyard_worker.core import WorkerCore
 from podyard_worker.devices import Driver, SimulatedDriver
@@ -104,7 +104,7 @@ class Worker:
         leader.tasks.start_soon(self._streams.close_the_silent, leader.bus)
         await self._join()
         leader.tasks.start_soon(self._beat)
-        await in_thread(kernel_jobs.warm_up)
+        await in_thread(kernels.warm_up)  # So that no job pays for compiling.
         self._means.kernels_ready.set()
         leader.ready = True
 
