@@ -41,8 +41,10 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def url(self) -> str:
-        scheme = "tls" if self.tls else "nats"
-        return ",".join(f"{scheme}://{socket_name(n.host, n.port)}" for n in self.nodes)
+        return ",".join(map(self.url_of, self.nodes))
+
+    def url_of(self, node: Node) -> str:
+        return f"{'tls' if self.tls else 'nats'}://{socket_name(node.host, node.port)}"
 
 
 def socket_name(host: str, port: int) -> str:

@@ -56,12 +56,17 @@ def locate(say: Say) -> Path:
 
 
 def is_usable(program: str | Path) -> bool:
+    return version_of(program) >= OLDEST
+
+
+def version_of(program: str | Path) -> tuple[int, int]:
+    """(0, 0) if it does not run, or is no nats-server."""
     try:
         said = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return False
+        return 0, 0
     version = re.match(rb"nats-server: v?(\d+)\.(\d+)", said)
-    return version is not None and (int(version[1]), int(version[2])) >= OLDEST
+    return (int(version[1]), int(version[2])) if version else (0, 0)
 
 
 def _cached() -> Path:

@@ -1,5 +1,6 @@
 """Starts a yard's processes, restarts any that dies, and stops them all in order."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -7,14 +8,17 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from podyard import logs
-from podyard.bus.journal import STREAM
 from podyard.home import Home
 from podyard_launcher import processes
+from podyard_launcher.membership import NodeMember, node_among_others
+from podyard_launcher.mute_node import is_mute
 from podyard_launcher.processes import PARENT, SUPERVISOR
 from podyard_launcher.share import share_of
 
@@ -22,7 +26,6 @@ DIED = "restarting a process that died"
 
 _STEADY_S = 10.0
 _FALSE_STARTS = 4
-_COPY_BEGINS_S = 15.0
 _FULL_BYTES, _ROOMY_BYTES = 2**20, 4 * 2**20
 
 log = structlog.get_logger()
@@ -38,6 +41,8 @@ class _Child:
     failures: int = 0
     """In a row, each soon after its start, and by its own hand."""
     ever_steady: bool = False
+    check: Callable[[subprocess.Popen[bytes]], None] | None = None
+    """Run in a thread of its own after each start."""
 
     def tend(self) -> None:
         now = time.monotonic()
@@ -46,6 +51,8 @@ class _Child:
                 command = processes.python_module("podyard_launcher.serve", self.service, self.name)
                 environment = os.environ | {PARENT: str(os.getpid())}
                 self.process, self.started = subprocess.Popen(command, env=environment), now
+                if self.check:
+                    threading.Thread(target=self.check, args=[self.process], daemon=True).start()
             return
         if now - self.started > _STEADY_S:
             self.failures, self.ever_steady = 0, True
@@ -59,28 +66,6 @@ class _Child:
         return self.failures >= _FALSE_STARTS and not self.ever_steady
 
 
-@dataclass
-class _CopyWatch:
-    """A node that starts with an empty store should copy the journal from the others.
-
-    nats-server 2.10 now and then never begins to, and says nothing, until it is restarted.
-    """
-
-    home: Home
-    _lacking_since: float | None = None
-    _begun: bool = False
-
-    def is_stuck(self, now: float) -> bool:
-        self._begun = self._begun or any(self.home.bus.glob(f"jetstream/*/streams/{STREAM}"))
-        # A service makes its state file only once it has reached the journal, through any node.
-        if self._begun or not any(self.home.state.glob("*.db")):
-            return False
-        self._lacking_since = self._lacking_since or now
-        if stuck := now - self._lacking_since > _COPY_BEGINS_S:
-            self._lacking_since = None
-        return stuck
-
-
 def supervise(home: Home) -> int:
     processes.register(home, SUPERVISOR, SUPERVISOR)
     logs.configure(home.logs / f"{SUPERVISOR}.jsonl", SUPERVISOR)
@@ -92,16 +77,15 @@ def supervise(home: Home) -> int:
     services = [_Child(name, name) for name in share.services]
     bus, cores = services[:1], services[1:]
     workers = [_Child("worker", name) for name in share.workers]
-    was_full, copying = False, _CopyWatch(home)
+    if node := node_among_others(home):
+        bus[0].check = partial(_end_if_mute, home, node)
+    was_full = False
     try:
         while not stop.is_set():
             free = shutil.disk_usage(home.bus).free
             if was_full and free > _ROOMY_BYTES:
                 # After a write that found no room, the bus stores nothing until it is restarted.
                 log.warning("the disk has room again; restarting the bus")
-                _stop([child.process for child in bus if child.process], 10)
-            elif bus and copying.is_stuck(time.monotonic()):
-                log.warning("this node has no copy of the journal yet; restarting the bus")
                 _stop([child.process for child in bus if child.process], 10)
             was_full = free < (_ROOMY_BYTES if was_full else _FULL_BYTES)
             for child in (*bus, *workers, *cores):
@@ -116,6 +100,12 @@ def supervise(home: Home) -> int:
         for group, grace_s in ((workers, 20), (cores, 5), (bus, 10)):
             _stop([child.process for child in group if child.process], grace_s)
         home.address_file.unlink(missing_ok=True)
+
+
+def _end_if_mute(home: Home, node: NodeMember, bus: subprocess.Popen[bytes]) -> None:
+    if asyncio.run(is_mute(home, node, lambda: bus.poll() is None)):
+        log.warning("the other nodes do not hear this one; restarting the bus")
+        _stop([bus], 10)
 
 
 def _stop(group: list[subprocess.Popen[bytes]], grace_s: float) -> None:

@@ -9,12 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from podyard import disk
 from podyard.errors import PodyardError
 from podyard.home import Home
 from podyard_launcher.admin import demo_org_is_founded
 from podyard_launcher.start_watch import StartWatch
-from podyard_launcher.supervisor import DIED, _CopyWatch
+from podyard_launcher.supervisor import DIED
 from real_yard import PODYARD, SMALL_FLEET, matmul, sleep, until, until_state
 
 ROOT = Path(__file__).parents[2]
@@ -112,12 +111,3 @@ def test_a_service_that_dies_at_every_start_is_named_with_the_cause(own_yard, fa
     code, message = own_yard.refusal("up", "--detach", status=1, env=env)
     assert code == "cannot_start" and "billing died 3 times" in message and cause in message
     assert own_yard.pids() == {}
-
-
-def test_a_node_that_reaches_the_journal_and_never_copies_it_is_stuck(tmp_path):
-    watch = _CopyWatch(home := Home(tmp_path))
-    assert not any(map(watch.is_stuck, (1, 100))), "the other nodes may not be up yet"
-    disk.write_bytes(home.state / "billing.0.db", b"")
-    assert [watch.is_stuck(now) for now in (200, 210, 220, 221, 240)] == [0, 0, 1, 0, 1]
-    (home.bus / "jetstream/ACCOUNT/streams/JOURNAL").mkdir(parents=True)
-    assert not any(map(watch.is_stuck, (300, 400)))

@@ -10,6 +10,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import podyard
@@ -88,12 +89,13 @@ class RealCluster:
 
     async def until_every_node_is_current(self):
         # The leader calls a node current for a while after it has lost everything.
-        for name in "abc":
-            while not any(self[name].home.bus.glob(f"jetstream/*/streams/{STREAM}")):
+        streams = STREAM, "OBJ_files", "KV_leases"
+        for name, stream in product("abc", streams):
+            while not any(self[name].home.bus.glob(f"jetstream/*/streams/{stream}")):
                 await asyncio.sleep(0.2)
         async with operate(self["a"].home) as operator:
             js = Journal(operator.bus).stream.js
-            for stream in (STREAM, "OBJ_files", "KV_leases"):
+            for stream in streams:
                 while True:
                     info = (await persist(partial(js.stream_info, stream))).cluster
                     if info.leader and [peer.current for peer in info.replicas] == [True, True]:
