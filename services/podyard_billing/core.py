@@ -1,4 +1,4 @@
-"""Holds credit for every placed attempt, and settles every closed one, once."""
+"""Holds credit for every placed attempt, and charges for each closed attempt or stretch, once."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ _MAX_FUNDING_TICKS = 2**62
 
 
 class Bill(Struct):
-    """An attempt that is placed and not yet charged."""
+    """An attempt that is placed and not yet settled."""
 
     job: str
     org: str
@@ -38,6 +38,13 @@ class Bill(Struct):
     billed_s: int | None = None
     """Known once it is closed."""
     kind: LineKind = "job"
+    closed_s: int = 0
+    charged_s: int = 0
+    """How far a group's instance owes while it still runs, and how far it has paid."""
+
+    def ticks_through(self, run_s: int) -> int:
+        """What is still to pay for the first `run_s` seconds."""
+        return (run_s - self.charged_s) * self.purchase.price.cents_per_hour
 
 
 class BillingState(CoreState):
@@ -61,6 +68,7 @@ class Billing(Core[BillingState]):
             ev.ChallengeIssued,
             ev.InstancesReset,
             ev.AttemptAdmitted,
+            ev.InstanceStood,
             ev.AttemptEnded,
             ev.JobCertified,
         }
@@ -118,9 +126,20 @@ class Billing(Core[BillingState]):
             case ev.JobCharged():
                 if bill_id in self.ledger.holds:
                     self.ledger.settle(bill_id, event.ticks)
-                    self._record_charge(bills[bill_id], event.ticks, at)
+                    bill = bills[bill_id]
+                    self._record_charge(bill, bill.billed_s or 0, event.ticks, at)
                 bills.pop(bill_id, None)
                 owed.pop(bill_id, None)
+            case ev.StretchClosed() if bill_id in bills:
+                bills[bill_id].closed_s = event.through_s
+                owed[bill_id] = None
+            case ev.StretchCharged():
+                bill = bills[bill_id]
+                self.ledger.draw(bill_id, event.ticks)
+                self._record_charge(bill, event.through_s, event.ticks, at)
+                bill.charged_s = event.through_s
+                if bill.billed_s is None:
+                    owed.pop(bill_id, None)
 
     def _forget(self, job: str) -> None:
         self.state.buyers.pop(job, None)
@@ -151,14 +170,15 @@ class Billing(Core[BillingState]):
             billed_s=grant.price.billed_s(grant.limit_s),
         )
 
-    def _record_charge(self, bill: Bill, ticks: int, at: Instant) -> None:
-        if bill.billed_s:
+    def _record_charge(self, bill: Bill, through_s: int, ticks: int, at: Instant) -> None:
+        """A line for the time from the bill's last charge up to `through_s`."""
+        if through_s > bill.charged_s:
             self._record(
                 *(bill.org, at, bill.kind, bill.job, -ticks),
                 attempt=bill.attempt,
                 purchase=bill.purchase,
-                started_at=bill.started_at,
-                billed_s=bill.billed_s,
+                started_at=bill.started_at and bill.started_at + bill.charged_s,
+                billed_s=through_s - bill.charged_s,
             )
 
     def _record(
@@ -172,7 +192,9 @@ class Billing(Core[BillingState]):
         for bill in [self.state.bills[bill_id] for bill_id in self.state.owed]:
             ref = bill.job, bill.org, bill.attempt
             if bill.billed_s is not None:
-                yield ev.JobCharged(*ref, bill.billed_s * bill.purchase.price.cents_per_hour)
+                yield ev.JobCharged(*ref, bill.ticks_through(bill.billed_s))
+            elif bill.closed_s:
+                yield ev.StretchCharged(*ref, bill.closed_s, bill.ticks_through(bill.closed_s))
             elif bill.limit_ticks <= self.ledger[bill.org].available:
                 yield ev.CreditHeld(*ref, bill.limit_ticks)
             else:
@@ -249,6 +271,8 @@ _ABOUT_A_BILL = {
     ev.JobPlaced,
     ev.AttemptStarted,
     ev.LimitExtended,
+    ev.StretchClosed,
+    ev.StretchCharged,
     ev.AttemptClosed,
     ev.CreditHeld,
     ev.CreditRefused,

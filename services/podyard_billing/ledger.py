@@ -1,7 +1,8 @@
 """A double-entry ledger in ticks, with two-phase transfers after TigerBeetle's model.
 
 Money enters an org's account from `FUNDING` and leaves it for `REVENUE`. A hold is a pending
-transfer. It is checked when it is made and resolved once, so no balance can go below zero.
+transfer. It is checked when it is made and never posts more than it holds, so no balance can go
+below zero.
 """
 
 from msgspec import Struct
@@ -61,6 +62,12 @@ class Ledger(Struct):
         held = self.holds[hold_id]
         self.settle(hold_id, 0)
         self.hold(hold_id, held.debit, held.credit, held.ticks + ticks)
+
+    def draw(self, hold_id: str, ticks: int) -> None:
+        """Post part of a hold, and go on holding the rest."""
+        held = self.holds[hold_id]
+        self.settle(hold_id, ticks)
+        self.hold(hold_id, held.debit, held.credit, held.ticks - ticks)
 
     def settle(self, hold_id: str, ticks: int) -> None:
         """Post part or all of a hold, and give the rest back."""

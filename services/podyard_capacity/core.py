@@ -53,6 +53,9 @@ class Capacity(Core[CapacityState]):
             ev.ChallengeIssued,
             ev.InstancesReset,
             ev.AttemptEnded,
+            ev.InstanceStood,
+            ev.StretchClosed,
+            ev.StretchCharged,
             ev.JobCharged,
             ev.JobCertified,
         }

@@ -9,6 +9,7 @@ from podyard.messages.events import (
     Event,
     JobWithdrawn,
     StopRequested,
+    StretchClosed,
 )
 from podyard.messages.facts import FREE, LIVE, Outcome, State
 from podyard.roster import Roster
@@ -31,9 +32,22 @@ def recall(job: JobRecord, roster: Roster) -> AttemptRecalled | None:
     if roster.drained and not (attempt.closed or attempt.recall or job.stop_reason):
         for host in attempt.grant.hosts:
             if roster.drained.get(host):
-                reason = f"The operator drained {host}. It runs again, and this attempt is free."
+                reason = f"The operator drained {host}. It runs again, and {job.waiver(attempt)}."
                 return AttemptRecalled(*job.ref(attempt), reason)
     return None
+
+
+def close_stretch(job: JobRecord, roster: Roster) -> StretchClosed | None:
+    """The whole steps that an instance's worker has vouched for, if there are new ones.
+
+    Our own clock would not do: it also runs while the worker is dead and nobody knows it yet.
+    """
+    attempt = job.attempts[-1]
+    grant, lead = attempt.grant, attempt.grant.instances[0]
+    if attempt.closed or not roster.is_alive(lead.worker, lead.incarnation):
+        return None
+    through_s = grant.price.whole_steps_s(min(attempt.stood_s, grant.limit_s))
+    return StretchClosed(*job.ref(attempt), through_s) if through_s > attempt.closed_s else None
 
 
 def close(job: JobRecord, roster: Roster, eviction: str | None) -> AttemptClosed | None:
@@ -48,7 +62,8 @@ def close(job: JobRecord, roster: Roster, eviction: str | None) -> AttemptClosed
     elif job.stop_reason:
         state, reason = State.STOPPED, job.stop_reason
     elif outcome == Outcome.LOST and losses >= MAX_RETRIES:
-        state, reason = State.LOST, f"The yard lost {losses + 1} attempts, at no charge. {reason}"
+        free = "" if any(a.closed_s for a in job.attempts) else ", at no charge"
+        state, reason = State.LOST, f"The yard lost {losses + 1} attempts{free}. {reason}"
     else:
         state = State.QUEUED
     report = attempt.report
@@ -58,7 +73,7 @@ def close(job: JobRecord, roster: Roster, eviction: str | None) -> AttemptClosed
         state=state,
         ran=attempt.started_at is not None,
         reported=report is not None,
-        billed_s=report.billed_s(attempt.grant) if report else 0,
+        billed_s=attempt.billed_s(report),
         reason=reason,
     )
 

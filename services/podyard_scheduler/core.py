@@ -24,7 +24,7 @@ from podyard.storage import Storage
 from podyard.units import Instant
 from podyard_scheduler import intake
 from podyard_scheduler.bookings import Bookings
-from podyard_scheduler.closing import close, recall, stop
+from podyard_scheduler.closing import close, close_stretch, recall, stop
 from podyard_scheduler.credit import Credit
 from podyard_scheduler.dispatch import Dispatcher
 from podyard_scheduler.feed import Feed
@@ -45,7 +45,7 @@ from podyard_scheduler.views import job_view, pool_views
 __all__ = ["Scheduler", "SchedulerState"]
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
-_MAY_END_AN_ATTEMPT = {ev.AttemptEnded, ev.AttemptRejected, ev.CreditRefused}
+_MAY_CALL_FOR_A_CLOSE = {ev.AttemptEnded, ev.AttemptRejected, ev.CreditRefused, ev.InstanceStood}
 _CHANGES_THE_QUEUE = {ev.JobSubmitted, ev.JobPlaced, ev.JobWithdrawn, ev.AttemptClosed}
 _SHOWS_IN_THE_FEED = _CHANGES_THE_QUEUE | {ev.AttemptStarted, ev.JobPromised}
 _CHANGES_THE_PLAN = _SHOWS_IN_THE_FEED | {ev.StopRequested, ev.AttemptRecalled}
@@ -122,8 +122,11 @@ class Scheduler(Core[SchedulerState]):
                 self._credit[job.org].held_ticks += event.ticks
             case ev.JobCharged():
                 attempt = job.attempts[event.attempt - 1]
-                self._change_credit(job.org, -event.ticks, -attempt.grant.hold_ticks)
+                held_ticks = attempt.grant.hold_ticks - attempt.drawn_ticks
+                self._change_credit(job.org, -event.ticks, -held_ticks)
                 self._credit[job.org].refused |= attempt.refused
+            case ev.StretchCharged():
+                self._change_credit(job.org, -event.ticks, -event.ticks)
             case ev.CreditRefused():
                 self._credit[job.org].refused = True
             case ev.JobPromised(start=None) | ev.JobWithdrawn():
@@ -137,7 +140,7 @@ class Scheduler(Core[SchedulerState]):
         kind, settled, request = type(event), job.id not in self._live, job.submitted.request
         if kind is ev.JobSubmitted:
             self._by_key[job.org, request.key] = job
-        elif kind in _MAY_END_AN_ATTEMPT:
+        elif kind in _MAY_CALL_FOR_A_CLOSE:
             self._to_close[job.id] = job
         elif kind is ev.AttemptClosed:
             self._to_close.pop(job.id, None)
@@ -214,6 +217,8 @@ class Scheduler(Core[SchedulerState]):
         self._feed.advance(now)
         while self._to_close:
             for job in list(self._to_close.values()):
+                if job.submitted.holds and (stretch := close_stretch(job, self._roster)):
+                    yield stretch
                 eviction = self._groups.eviction(job)
                 if event := close(job, self._roster, eviction) or recall(job, self._roster):
                     yield event

@@ -66,6 +66,7 @@ class AttemptRun:
         self._awaited: tuple[Callable[[], object], asyncio.Future[None]] | None = None
         self._halt: _Ending | None = None
         self._paid_from: float | None = None
+        """Set only while the paid time runs."""
         self._others_know = len(self.instances) == len(grant.instances)
         self._whole, self._step = anyio.CancelScope(), anyio.CancelScope()
 
@@ -85,6 +86,8 @@ class AttemptRun:
     def _follow(self, event: ev.AttemptEvent) -> None:
         if isinstance(event, ev.LimitExtended) and self._paid_from is not None:
             self._step.deadline = self._paid_from + event.limit_s
+            run_s = anyio.current_time() - self._paid_from
+            self._commit(ev.InstanceStood(*self.job.ref(self.attempt), self._worker, run_s))
         elif isinstance(event, ev.AttemptStarted) and not self._leads:
             self.workload.rendezvous = event.rendezvous
         elif isinstance(event, ev.GangHalted):
@@ -171,6 +174,8 @@ class AttemptRun:
                     await self._until(self._peers.have_reported)
         except Exception as error:
             return self._halt or self._ending_of(error)
+        finally:
+            self._paid_from = None
         if self._halt or not self._step.cancel_called:
             return self._halt or _SUCCESS
         limit = format_duration(self.attempt.grant.limit_s)

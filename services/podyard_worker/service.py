@@ -42,8 +42,6 @@ from podyard_worker.streams import Streams
 from podyard_worker.threads import in_thread
 from podyard_worker.workload import Means
 
-_LEAVING = "The yard stopped its worker. It runs again, and this attempt is free."
-
 log = structlog.get_logger()
 
 
@@ -140,7 +138,7 @@ class Worker:
         self._leaving = True
         await self._leader.commit(ev.WorkerLeaving(self._me.name, self._incarnation))
         for run in self._runs.values():
-            run.halt(Outcome.INTERRUPTED, _LEAVING)
+            _give_up(run)
         await anyio.sleep(0.05)  # A placement may have crossed our word.
         while not all(run.reported for run in self._runs.values()):
             await anyio.sleep(0.02)
@@ -172,7 +170,7 @@ class Worker:
         run = AttemptRun(job, attempt, me.name, me.signer, self._leader, self._means)
         self._runs[placed.job, placed.attempt] = run
         if self._leaving:
-            run.halt(Outcome.INTERRUPTED, _LEAVING)
+            _give_up(run)
         self._leader.tasks.start_soon(self._host, run)
 
     async def _host(self, run: AttemptRun) -> None:
@@ -203,3 +201,8 @@ class Worker:
         self._streams.check_room(request.org)
         connection = await run.workload.connect(request.to.port)
         return Opened(self._me.name, self._streams.add(connection, request.org, request.user))
+
+
+def _give_up(run: AttemptRun) -> None:
+    reason = f"The yard stopped its worker. It runs again, and {run.job.waiver(run.attempt)}."
+    run.halt(Outcome.INTERRUPTED, reason)

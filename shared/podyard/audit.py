@@ -22,6 +22,10 @@ class _Attempt:
     closed: ev.AttemptClosed | None = None
     charged: bool = False
     certified: bool = False
+    stood_s: float = 0.0
+    closed_s: int = 0
+    charged_s: int = 0
+    """How far an instance has run by its worker's word, owes by the scheduler's, and has paid."""
 
 
 class Audit:
@@ -132,7 +136,8 @@ class Audit:
         if (attempt := self._attempts.get(key)) is None:
             # Others' late words are harmless, but these would count.
             counts = ev.AttemptClosed | ev.CreditHeld | ev.JobCharged | ev.JobCertified
-            self._require(not isinstance(event, counts), event, "is settled or was never placed")
+            late = isinstance(event, counts | ev.StretchClosed | ev.StretchCharged)
+            self._require(not late, event, "is settled or was never placed")
             return
         match event:
             case ev.ChallengeIssued():
@@ -157,6 +162,12 @@ class Audit:
                 self._require(not attempt.certified, event, "was certified twice")
                 self._require(event.index == self._log_size, event, "is out of place in the log")
                 attempt.certified, self._log_size = True, self._log_size + 1
+            case ev.InstanceStood() if event.worker == attempt.grant.lead:
+                attempt.stood_s = max(attempt.stood_s, event.run_s)
+            case ev.StretchClosed():
+                self._close_stretch(event, attempt)
+            case ev.StretchCharged():
+                self._charge_stretch(event, attempt)
         if attempt.closed and attempt.charged and attempt.certified >= attempt.closed.ran:
             del self._attempts[key]
 
@@ -171,17 +182,39 @@ class Audit:
     def _extend(self, event: ev.LimitExtended, attempt: _Attempt) -> None:
         self._require(attempt.held and not attempt.closed, event, "was extended while not running")
         attempt.held_ticks += event.ticks
-        exact = attempt.held_ticks == attempt.grant.price.ticks_for(event.limit_s)
+        price = attempt.grant.price
+        paid_ticks = attempt.charged_s * price.cents_per_hour
+        exact = paid_ticks + attempt.held_ticks == price.ticks_for(event.limit_s)
         self._require(exact, event, "has a hold unlike its limit")
         self._held[event.org] += event.ticks
         covered = self._held[event.org] <= self._balance[event.org]
         self._require(covered, event, "holds more than its org has")
 
+    def _close_stretch(self, event: ev.StretchClosed, attempt: _Attempt) -> None:
+        job = self._enclosed.get(event.job)
+        running = job and job.holds and not attempt.closed
+        self._require(running, event, "had a stretch closed, and is no running instance")
+        self._require(event.through_s > attempt.closed_s, event, "had a stretch closed twice")
+        self._require(event.through_s <= attempt.stood_s, event, "owes for more than it stood")
+        attempt.closed_s = event.through_s
+
+    def _charge_stretch(self, event: ev.StretchCharged, attempt: _Attempt) -> None:
+        new = not attempt.charged and event.through_s > attempt.charged_s
+        if not self._require(new, event, "was charged twice"):
+            return
+        closed = event.through_s <= attempt.closed_s
+        self._require(closed, event, "was charged for a stretch that is not closed")
+        self._pay(event, attempt, event.through_s)
+        attempt.charged_s = event.through_s
+
     def _close(self, event: ev.AttemptClosed, attempt: _Attempt) -> None:
         if not self._require(attempt.closed is None, event, "was closed twice"):
             return
-        free = event.outcome in FREE or not event.ran
-        self._require(free == (event.billed_s == 0), event, f"is billed {event.billed_s} s")
+        if event.outcome in FREE or not event.ran:
+            right = event.billed_s == attempt.closed_s
+        else:
+            right = event.billed_s >= max(attempt.closed_s, 1)
+        self._require(right, event, f"is billed {event.billed_s} s")
         attempt.closed = event
         self._open_attempt[event.job] = 0
         if (job := self._enclosed.get(event.job)) and job.holds:
@@ -196,11 +229,19 @@ class Audit:
     def _charge(self, event: ev.JobCharged, attempt: _Attempt) -> None:
         if not self._require(not attempt.charged, event, "was charged twice"):
             return
-        due = attempt.closed and attempt.closed.billed_s * attempt.grant.price.cents_per_hour
-        self._require(event.ticks == due, event, f"was charged {event.ticks} ticks, not {due}")
-        self._require(event.ticks <= attempt.held_ticks, event, "was charged more than its hold")
+        self._require(attempt.closed, event, "was charged before it was closed")
+        self._pay(event, attempt, attempt.closed.billed_s if attempt.closed else attempt.charged_s)
         attempt.charged = True
         self._held[event.org] -= attempt.held_ticks
+
+    def _pay(
+        self, event: ev.JobCharged | ev.StretchCharged, attempt: _Attempt, through_s: int
+    ) -> None:
+        due = (through_s - attempt.charged_s) * attempt.grant.price.cents_per_hour
+        self._require(event.ticks == due, event, f"was charged {event.ticks} ticks, not {due}")
+        self._require(event.ticks <= attempt.held_ticks, event, "was charged more than its hold")
+        attempt.held_ticks -= event.ticks
+        self._held[event.org] -= event.ticks
         self._balance[event.org] -= event.ticks
 
     def _once(self, event: ev.Event, *value: str) -> None:

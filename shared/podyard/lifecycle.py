@@ -48,7 +48,18 @@ class Attempt(Struct, omit_defaults=True):
     closed: ev.AttemptClosed | None = None
     ended_at: Instant | None = None
     charge_ticks: int | None = None
+    """In all, once it is settled."""
     certified: bool = False
+    stood_s: float = 0.0
+    """How long a group's instance had run at its worker's last word."""
+    closed_s: int = 0
+    """The part of that which it owes for, however it ends."""
+    drawn_ticks: int = 0
+    """What billing has taken from its hold for that part."""
+
+    def billed_s(self, report: Report | None) -> int:
+        """What it pays for in all, if it ends with this report or with none."""
+        return max(self.closed_s, report.billed_s(self.grant) if report else 0)
 
     @property
     def settled(self) -> bool:
@@ -79,6 +90,12 @@ class JobRecord(Struct, omit_defaults=True):
     def ref(self, attempt: Attempt) -> tuple[str, str, int]:
         """The first three fields of every event about the attempt."""
         return self.id, self.org, attempt.number
+
+    def waiver(self, attempt: Attempt) -> str:
+        """What the org is let off if the yard cuts the attempt short, as a clause."""
+        if self.submitted.holds and attempt.grant.price.cents_per_hour:
+            return "the time since it was last renewed is free"
+        return "this attempt is free"
 
 
 class Jobs(Struct):
@@ -166,6 +183,12 @@ def _note(attempt: Attempt, event: ev.AttemptEvent) -> bool:
             attempt.recall = event.reason
         case ev.AttemptRejected():
             attempt.rejection = event.reason
+        case ev.InstanceStood() if event.worker == attempt.grant.lead:
+            attempt.stood_s = event.run_s
+        case ev.StretchClosed():
+            attempt.closed_s = event.through_s
+        case ev.StretchCharged():
+            attempt.drawn_ticks += event.ticks
         case _:
             return False
     return True
@@ -175,10 +198,12 @@ def _settle(attempt: Attempt, event: ev.AttemptEvent) -> bool:
     """An event about a closed attempt."""
     match event:
         case ev.JobCharged() if attempt.charge_ticks is None:
-            attempt.charge_ticks = event.ticks
+            attempt.charge_ticks = attempt.drawn_ticks + event.ticks
         case ev.JobCertified() if not attempt.certified:
             attempt.certified = True
             attempt.certificate = event.certificate or attempt.certificate
+        case ev.StretchCharged():  # Billing had not yet seen the close.
+            attempt.drawn_ticks += event.ticks
         case _:
             return False
     return True

@@ -38,6 +38,10 @@ class Price(Struct, frozen=True):
         """Run time rounded up, once, to whole steps. Anything that ran pays for one."""
         return max(1, math.ceil(run_s / self.quantum_s)) * self.quantum_s
 
+    def whole_steps_s(self, run_s: float) -> int:
+        """Run time rounded down, for a run that goes on and is rounded up at its end."""
+        return int(run_s // self.quantum_s) * self.quantum_s
+
     def ticks_for(self, run_s: float) -> int:
         return self.billed_s(run_s) * self.cents_per_hour
 

@@ -105,18 +105,19 @@ def test_a_month_ends_at_the_fleets_midnight_and_then_stays_as_it_is():
     assert days[-1].start.timestamp() == FEBRUARY_BEGINS
 
 
-def test_a_groups_instance_is_a_line_of_its_own_kind_once_it_ends():
+def test_a_groups_instance_has_lines_of_its_own_kind():
     yard = ComputeYard()
     yard.group("a", 1, "l4")
     (instance,) = yard.instances("a")
     yard.run(5400, None, group="a", limit_s=6000)
     yard.resize("a", 0)
     statement = yard.ask(api.STATEMENT)
-    _, job, paid = statement.lines
+    _, renewed, job, ended = statement.lines
     assert (job.kind, job.amount_ticks) == ("job", 0)
-    assert (paid.kind, paid.purchase.name) == ("instance", instance["name"])
-    assert (paid.billed_s, paid.amount) == (5400, "-6.000000")
-    assert rows(focus_csv(statement))[1]["ChargeDescription"] == "Instance time on l4"
+    for paid in (renewed, ended):
+        assert (paid.kind, paid.purchase.name) == ("instance", instance["name"])
+        assert (paid.billed_s, paid.amount) == (2700, "-3.000000")
+    assert rows(focus_csv(statement))[0]["ChargeDescription"] == "Instance time on l4"
     assert "Instance time on l4" in invoice_html(yard.ask(api.INVOICE, month=statement.month))
 
 

@@ -32,6 +32,18 @@ START = 1_800_000_000.0
 class SleepingWorker(WorkerCore):
     signer = Signer(b"w" * 32)
 
+    def __init__(self, state, history):
+        super().__init__(state, history)
+        self._renewed = set()
+        """The attempts whose renewal it has yet to answer."""
+
+    def apply(self, event, at):
+        super().apply(event, at)
+        if isinstance(event, ev.LimitExtended):
+            self._renewed.add((event.job, event.org, event.attempt))
+        elif isinstance(event, ev.InstanceStood):
+            self._renewed.discard((event.job, event.org, event.attempt))
+
     def evidence(self, job, attempt):
         hosts = tuple(
             HostEvidence(
@@ -56,6 +68,8 @@ class SleepingWorker(WorkerCore):
                 run_s, outcome = _fate(job, attempt.grant)
                 if now >= attempt.started_at + run_s:
                     yield ev.AttemptEnded(*ref, WORKER, Report(outcome, now, run_s))
+                elif ref in self._renewed:
+                    yield ev.InstanceStood(*ref, WORKER, now - attempt.started_at)
             elif attempt.nonce and not attempt.evidence:
                 yield ev.InstancesReset(*ref, WORKER, self.evidence(job, attempt))
             elif attempt.admitted and attempt.held:

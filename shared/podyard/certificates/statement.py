@@ -49,7 +49,7 @@ def subjects(report: Report | None) -> dict[str, File]:
 def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str) -> bytes:
     """The statement about an attempt that ran, for the holder of `public_key` to sign."""
     assert attempt.started_at is not None
-    grant, billed_s = attempt.grant, report.billed_s(attempt.grant)
+    grant, billed_s = attempt.grant, attempt.billed_s(report)
     predicate = {
         "simulated": True,
         "org": job.org,

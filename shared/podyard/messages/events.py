@@ -201,7 +201,7 @@ class StopRequested(JobEvent, frozen=True):
 
 
 class AttemptRecalled(AttemptEvent, frozen=True):
-    """Asks the attempt's workers to end it as `interrupted`: it is free, and runs again."""
+    """Asks the attempt's workers to end it as `interrupted`, so that it runs again."""
 
     reason: str
 
@@ -211,6 +211,12 @@ class LimitExtended(AttemptEvent, frozen=True):
 
     limit_s: int
     ticks: int
+
+
+class StretchClosed(AttemptEvent, frozen=True):
+    """A group's instance owes for its first `through_s` seconds, however the attempt ends."""
+
+    through_s: int
 
 
 class JobWithdrawn(JobEvent, frozen=True):
@@ -230,6 +236,7 @@ class AttemptClosed(AttemptEvent, frozen=True):
     reported: bool
     """The lead's report stands. Without it, any outputs are dropped."""
     billed_s: int = 0
+    """In all, with any stretches that were closed before."""
     reason: str | None = None
 
 
@@ -292,10 +299,18 @@ class CreditRefused(AttemptEvent, frozen=True):
     needed_ticks: int
 
 
+class StretchCharged(AttemptEvent, frozen=True):
+    """Takes `ticks` out of an instance's hold, which leaves it paid up to `through_s`."""
+
+    through_s: int
+    ticks: int
+
+
 class JobCharged(AttemptEvent, frozen=True):
     """Settles a closed attempt, even at nothing, and frees whatever was held for it."""
 
     ticks: int
+    """What no `StretchCharged` has taken."""
 
 
 # Attestation
@@ -351,6 +366,13 @@ class InstancesReset(AttemptEvent, frozen=True):
 class AttemptStarted(AttemptEvent, frozen=True):
     rendezvous: tuple[str, int] | None = None
     """The address and port at which ranks on other workers reach rank 0."""
+
+
+class InstanceStood(AttemptEvent, frozen=True):
+    """The answer to `LimitExtended`: how long the instance has run, by a monotonic clock."""
+
+    worker: str
+    run_s: float
 
 
 class GangHalted(AttemptEvent, frozen=True):
