@@ -14,7 +14,8 @@ def test_the_promises_hold_through_storms():
         simulate(int(seed))
         return
     written = sum(map(simulate, range(30)), Counter())
-    for kind in ("fenced", "WorkerLost", "succeeded", "stopped", "timed_out", "lost"):
+    outcomes = "succeeded", "stopped", "timed_out", "lost"
+    for kind in ("fenced", "WorkerLost", "StretchCharged", *outcomes):
         assert written[kind], f"the storms never led to {kind}"
 
 

@@ -8,7 +8,9 @@ from podyard.units import to_datetime
 from simulator.world import World
 from simulator.yard import Yard
 
-_CREDIT_CENTS = {"rich": 100_000, "poor": 12}
+_CREDIT_CENTS = {"rich": 100_000, "poor": 12, "lean": 5}
+_TOP_UPS = 8
+"""Of a cent each, to `lean`. Its instance never has much time left, so each renews it at once."""
 _GPUS = ["l4", "l4", "l4:0.5", "h100:4", "h100:8", ["h100:8", "l4"], "h100:16", "v5litepod-8"]
 _JOBS = 14
 _STORM_S = 50
@@ -67,11 +69,14 @@ class _Scenario:
     def _tenant(self, org):
         yield from self._until_granted(api.ADD_ORG, org, user="admin", role="admin", public_key=org)
         yield from self._until_granted(api.ADD_CREDIT, org, cents=_CREDIT_CENTS[org], key="first")
+        if org == "lean":
+            self._begin(self._group(org, self._top_ups(org)))
+            return
         for number in range(_JOBS // 2):
             self._begin(self._job(org, f"job-{number}", _STORM_S * 0.8))
         if org == "rich":
             self._begin(self._booking(org))
-            self._begin(self._group(org))
+            self._begin(self._group(org, self._grouped_job(org)))
 
     def _pause(self, most_s=_STORM_S / 2):
         return self._chance.uniform(0, most_s)
@@ -101,7 +106,7 @@ class _Scenario:
             yield from self._until_granted(api.STOP_BOOKING, org, id=booking.id)
         yield 120
 
-    def _group(self, org):
+    def _group(self, org, meanwhile):
         def call(method, path, **body):
             request = {"method": method, "path": path, "body": body, "key": method + path}
             return self._until_granted(api.COMPUTE, org, **request)
@@ -111,10 +116,18 @@ class _Scenario:
         yield from call("POST", "global/instanceTemplates", name="t", properties=machine)
         template = "global/instanceTemplates/t"
         yield from call("POST", groups, name="g", instanceTemplate=template, targetSize=1)
-        self._begin(self._job(org, "grouped", 10, gpu="l4", group="g"))
-        yield 15 + self._pause()
+        yield from meanwhile
         yield from call("DELETE", f"{groups}/g")
         yield 30
+
+    def _grouped_job(self, org):
+        self._begin(self._job(org, "grouped", 10, gpu="l4", group="g"))
+        yield 15 + self._pause()
+
+    def _top_ups(self, org):
+        for number in range(_TOP_UPS):
+            yield self._pause(10)
+            yield from self._until_granted(api.ADD_CREDIT, org, cents=1, key=f"more-{number}")
 
     def _job(self, org, key, within_s, **fields):
         chance = self._chance
@@ -148,6 +161,10 @@ class _Scenario:
             balance = yield from self._yard.ask(api.BALANCE, org)
             assert balance.held_ticks == 0
             assert balance.balance_ticks == self._world.audit.balance_ticks(org) >= 0
-            assert balance.balance_ticks + balance.spent_ticks == cents * TICKS_PER_CENT
+            given = (cents + _TOP_UPS * (org == "lean")) * TICKS_PER_CENT
+            assert balance.balance_ticks + balance.spent_ticks == given
+        instances = (yield from self._yard.ask(api.LIST, "lean", instances=True)).jobs
+        spent = (yield from self._yard.ask(api.BALANCE, "lean")).spent_ticks
+        assert sum(job.charge_ticks for job in instances) == spent
         for pool in (yield from self._yard.ask(api.POOLS, "rich")).pools:
             assert pool.free == pool.total, f"{pool.gpu} is not whole again"

@@ -57,6 +57,8 @@ class Worker(SleepingWorker):
                 del self._began[ref]
                 continue
             elif not (outcome := _halt(job, attempt)):
+                if ref in self._renewed:
+                    yield ev.InstanceStood(*ref, self.name, ran_s)
                 continue
             del self._began[ref]
             yield ev.AttemptEnded(*ref, self.name, Report(outcome, now, ran_s))

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from compute_yard import reserved
-from real_yard import PODYARD, until
+from podyard.certificates import verify_certificate
+from real_yard import PODYARD, SMALL_FLEET, until
 
 SCRIPT = Path(__file__).parents[3] / "deploy" / "examples" / "nvlink-domain.sh"
 GROUPS = "zones/us-central1-a/instanceGroupManagers"
@@ -101,3 +102,31 @@ def test_a_top_up_lets_a_running_instance_outlive_its_first_limit(yard):
     (job,) = yard.json("wait", instance["job"], *org, status=1)
     assert (job["state"], job["billed_s"], job["certified"]) == ("out_of_credit", 39, True)
     yard.cli(*MANAGED, "delete", "paid", *org)
+
+
+@pytest.mark.heavy
+def test_an_instance_has_paid_up_to_its_last_renewal_when_the_yard_stops(own_yard):
+    yard = own_yard.up(fleet=SMALL_FLEET)
+    yard.cli("admin", "credit", "demo", "0.50")  # So little that each top-up renews it at once.
+    yard.cli("compute", "instance-templates", "create", "l4", "--machine-type=g6.xlarge")
+    yard.cli(*MANAGED, "create", "paid", "--template=l4", "--size=1", "--zone=lab-a")
+    yard.cli(*MANAGED, "wait-until", "paid", "--stable")
+    (instance,) = yard.json(*MANAGED, "list-instances", "paid")
+    until(lambda: yard.json("admin", "credit", "demo", "0.01")["spent_ticks"])
+
+    yard.cli("down")
+    yard.up()
+    yard.cli(*MANAGED, "delete", "paid")
+    (job,) = yard.json("wait", instance["job"], status=1)
+    yard.cli("pull", job["id"], "pulled")
+    said = [
+        verify_certificate(path.read_text(), yard.cli("key").stdout.strip()).predicate
+        for path in (yard.folder / "pulled").rglob("certificate.json")
+    ]
+    (cut_short,) = (each for each in said if each["attempt"] == 1)
+    lines = [line for line in yard.json("statement")["lines"] if line["attempt"] == 1]
+    assert cut_short["outcome"] == "interrupted" and "last renewed is free" in cut_short["reason"]
+    assert int(cut_short["chargeTicks"]) == -sum(line["amount_ticks"] for line in lines) > 0
+    balance = yard.json("balance")
+    assert (balance["spent_ticks"], balance["held_ticks"]) == (job["charge_ticks"], 0)
+    yard.assert_audit_is_clean()
