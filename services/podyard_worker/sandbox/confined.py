@@ -18,6 +18,7 @@ from pathlib import Path
 import anyio
 
 from podyard.units import GIB, KIB, format_size
+from podyard_worker.sandbox import pidfd
 from podyard_worker.sandbox.shell import Caps, Sandbox, SandboxError, Use
 
 JOB = "/job"
@@ -53,8 +54,7 @@ class Confined(Sandbox):
 
     def take_hold(self, caps: Caps, *, own_network: bool) -> None:
         self._caps = caps
-        self._pidfd = os.pidfd_open(self.pid)
-        self._held.callback(os.close, self._pidfd)
+        self._pidfd = self._hold(".")
         self._disks = [self._hold(f"root{folder}") for folder in WRITABLE]
         self._proc = self._hold("root/proc")
         self._network = self._hold("ns/net") if own_network else None
@@ -116,7 +116,7 @@ class Confined(Sandbox):
                 with suppress(OSError):
                     process = os.open(pid, os.O_DIRECTORY, dir_fd=self._proc)
                     try:
-                        signal.pidfd_send_signal(process, number)
+                        pidfd.send_signal(process, number)
                         reached += 1
                     finally:
                         os.close(process)
@@ -127,7 +127,7 @@ class Confined(Sandbox):
             super()._kill()
             return
         with suppress(ProcessLookupError):  # The end of process 1 is the end of them all.
-            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+            pidfd.send_signal(self._pidfd, signal.SIGKILL)
 
     def _stats(self) -> Iterator[tuple[str, list[bytes]]]:
         """For each of the job's processes, the fields of its `stat` from the state onwards."""
