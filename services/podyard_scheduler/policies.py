@@ -92,6 +92,8 @@ class FairShare(Policy):
             if (ticket.since + least_s, number) >= first[:2]:
                 break
             first = min(first, due(ticket))
+            if ticket.since >= now:  # It has just arrived, and so have all after it.
+                break
         return first
 
     def _standing(self, lane: Lane, now: Instant) -> Rank:
