@@ -18,7 +18,6 @@ from podyard import logs
 from podyard.home import Home
 from podyard_launcher import processes
 from podyard_launcher.membership import NodeMember, node_among_others
-from podyard_launcher.mute_node import is_mute
 from podyard_launcher.processes import PARENT, SUPERVISOR
 from podyard_launcher.share import share_of
 
@@ -103,6 +102,8 @@ def supervise(home: Home) -> int:
 
 
 def _end_if_mute(home: Home, node: NodeMember, bus: subprocess.Popen[bytes]) -> None:
+    from podyard_launcher.mute_node import is_mute  # It loads NATS's client, which takes 0.1 s.
+
     if asyncio.run(is_mute(home, node, lambda: bus.poll() is None)):
         log.warning("the other nodes do not hear this one; restarting the bus")
         _stop([bus], 10)
