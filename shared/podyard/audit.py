@@ -10,6 +10,16 @@ from podyard.hardware.catalogue import WHOLE
 from podyard.messages import events as ev
 from podyard.messages.facts import FREE, LIVE, Grant
 
+_WOULD_COUNT = (
+    ev.CreditHeld,
+    ev.StretchClosed,
+    ev.StretchCharged,
+    ev.AttemptClosed,
+    ev.JobCharged,
+    ev.JobCertified,
+)
+"""Of a settled attempt, any other late word is harmless."""
+
 
 @dataclass(slots=True)
 class _Attempt:
@@ -134,9 +144,7 @@ class Audit:
     def _about_attempt(self, event: ev.AttemptEvent) -> None:
         key = event.job, event.attempt
         if (attempt := self._attempts.get(key)) is None:
-            # Others' late words are harmless, but these would count.
-            counts = ev.AttemptClosed | ev.CreditHeld | ev.JobCharged | ev.JobCertified
-            late = isinstance(event, counts | ev.StretchClosed | ev.StretchCharged)
+            late = isinstance(event, _WOULD_COUNT)
             self._require(not late, event, "is settled or was never placed")
             return
         match event:
