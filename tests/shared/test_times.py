@@ -53,7 +53,7 @@ def test_times_as_people_type_them(moment, spellings):
         ("01/03/2027 22:00", "could be either way round"),
         ("2027-04-04 02:30", "go back then, so it needs an offset"),
         ("2027-10-03 02:30", "go forward then"),
-        ("2027-02-30 10:00", "day .* range"),
+        ("2027-02-30 10:00", "day is out of range|day 30 must be in range 1..28"),  # From 3.14.
         ("25:00", "hour must be"),
         ("13pm", "from 1 to 12"),
         ("22:00+25", "no place has that offset"),
