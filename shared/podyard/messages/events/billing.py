@@ -1,5 +1,6 @@
 """Orgs, users and money."""
 
+from podyard.base.units import Instant
 from podyard.messages.events.base import AttemptEvent, Event
 from podyard.messages.facts import (
     Role,
@@ -50,3 +51,19 @@ class JobCharged(AttemptEvent, frozen=True):
 
     ticks: int
     """What no `StretchCharged` has taken."""
+
+
+class ChargeRefunded(Event, frozen=True):
+    """The operator gives back what a booking, or one attempt of a job, was charged in one month."""
+
+    org: str
+    user: str
+    """Who had been charged."""
+    ticks: int
+    charged_at: Instant
+    id: str
+    """The job's or the booking's."""
+    attempt: int | None
+    key: str
+    """Of the request. A job of several attempts has several of these events, all with one key."""
+    reason: str | None = None

@@ -34,6 +34,27 @@ class BookingStopped(BookingEvent, frozen=True):
 
     reason: str
     refund_ticks: int = 0
+    """Only release 0.1.0 refunded a booking here. Later ones write `BookingRefunded`."""
+    by: str | None = None
+    """The user who stopped it, or `operator`."""
+
+
+class BookingOutage(BookingEvent, frozen=True):
+    """From the second `since` on, so many of its devices are out of service. 0 ends the outage."""
+
+    since: int
+    devices: int
+
+
+class BookingRefunded(BookingEvent, frozen=True):
+    """It is over, and gets back the price of its outages and of the time after `until`."""
+
+    user: str
+    """Who had been charged."""
+    ticks: int
+    charged_at: Instant
+    until: int
+    reason: str
 
 
 class BookingEnded(BookingEvent, frozen=True):
