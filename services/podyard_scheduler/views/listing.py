@@ -87,7 +87,7 @@ class Listing:
             jobs = dropwhile(lambda job: job.number >= before, jobs)
         depth = pages.search_depth(1 + len(wanted.labels))
         for looked_at, job in enumerate(jobs, 1):
-            if wanted.matches(job.state, job.submitted.request):
+            if wanted.matches(job.state, job.submitted.user, job.submitted.request):
                 yield job.number, view(job)
             if looked_at == depth:
                 yield job.number, None

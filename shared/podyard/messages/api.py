@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from podyard.base.errors import Code, PodyardError
 from podyard.base.units import MIB
 from podyard.config.fleet import Fleet
-from podyard.messages import accounts, replies, requests, scheduling
+from podyard.messages import accounts, quotas, replies, requests, scheduling
 from podyard.messages.facts import Role
 from podyard.messages.identity import Identity
 
@@ -62,6 +62,13 @@ class Caller:
     def sees(self, org: str) -> bool:
         return self.is_operator or org == self.org
 
+    def check_owns(self, owner: str, thing: str, verb: str) -> None:
+        """Something of the caller's org is theirs to change if they made it, or are an admin."""
+        if self.user != owner and self.role != "admin":
+            raise PodyardError(
+                Code.FORBIDDEN, f"{thing} is {owner}'s. Only they or an admin may {verb} it."
+            )
+
 
 OPERATOR = Caller("", "operator", "admin", is_operator=True)
 
@@ -78,6 +85,7 @@ SUBMIT_MANY = Endpoint(
 STOP = Endpoint("jobs.stop", requests.JobId, replies.Job, "member")
 STOP_MANY = Endpoint("jobs.stop_many", requests.StopJobs, replies.Stopping, "member")
 RERUN = Endpoint("jobs.rerun", requests.Rerun, replies.Job, "member", new_work=True)
+EXTEND = Endpoint("jobs.extend", requests.Extend, replies.Job, "member")
 KEEP = Endpoint("jobs.keep", requests.JobId, replies.Job, "member")
 SALT = Endpoint("jobs.salt", requests.JobId, replies.Salt, "viewer")
 FIND = Endpoint("jobs.find", requests.FindJob, replies.Job, "viewer")
@@ -108,6 +116,8 @@ LOG_KEY = Endpoint("certificates.key", requests.Nothing, replies.LogKey, "viewer
 CONSISTENCY = Endpoint(
     "certificates.consistency", requests.GetConsistency, replies.Consistency, "viewer"
 )
+QUOTAS = Endpoint("quotas.get", quotas.GetQuotas, quotas.Quotas, "viewer")
+SET_USER_QUOTA = Endpoint("quotas.set", quotas.SetUserQuota, quotas.Quotas, "admin")
 WHOAMI = Endpoint("users.whoami", requests.Nothing, Identity, "viewer")
 COMPUTE = Endpoint("compute.call", requests.ComputeCall, dict[str, Any], "viewer")
 
@@ -119,6 +129,10 @@ ADD_CREDIT = Endpoint("credit.add", requests.AddCredit, replies.Balance)
 LIST_HOSTS = Endpoint("hosts.list", requests.Nothing, replies.HostList)
 ALL_JOBS = Endpoint("jobs.list", requests.ListJobs, replies.JobPage)
 ANY_JOB = Endpoint("jobs.get", requests.JobId, replies.Job)
+FIND_ANY_JOB = Endpoint("jobs.find", requests.FindJob, replies.Job)
+STOP_ANY_JOB = Endpoint("jobs.stop", requests.JobId, replies.Job)
+BUMP = Endpoint("jobs.bump", requests.JobId, replies.Job)
+SET_ORG_QUOTA = Endpoint("quotas.set", quotas.SetOrgQuota, quotas.Quotas)
 ALL_HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage)
 ALL_BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage)
 DRAIN = Endpoint("hosts.drain", scheduling.Drain, replies.HostList)

@@ -62,6 +62,8 @@ class Outcome(StrEnum):
     """The yard failed it: its worker died, or its host did not pass attestation."""
     INTERRUPTED = "interrupted"
     """The yard took its instance back on purpose, as `podyard down` does."""
+    PREEMPTED = "preempted"
+    """It was preemptible, and gave way. It pays for the time that it ran, and runs again."""
 
 
 FREE = frozenset({Outcome.LOST, Outcome.INTERRUPTED})
@@ -280,6 +282,8 @@ class Grant(Fact, frozen=True):
     ends_by: Instant | None = None
     """The end of its booking, which ends it even if its limit has not."""
     physical: bool = False
+    preemptible: bool = False
+    """Its price is the lower one for that."""
 
     @property
     def lead(self) -> str:

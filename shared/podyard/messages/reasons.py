@@ -18,6 +18,10 @@ class ReasonCode(StrEnum):
     GROUP_INSTANCES = "group_instances"
     HOSTS_DOWN = "hosts_down"
     NO_ABLE_WORKER = "no_able_worker"
+    QUOTA = "quota"
+    DEPENDENCY = "dependency"
+    ARRAY_TURN = "array_turn"
+    PREEMPTING = "preempting"
 
     # What a job that has its devices is doing, or waiting for
 
@@ -36,9 +40,12 @@ class ReasonCode(StrEnum):
     WORKER_FAILED = "worker_failed"
     ATTESTATION = "attestation"
     YARD_FAULT = "yard_fault"
+    DEPENDENCY_FAILED = "dependency_failed"
 
     # Why an attempt of it ended, after which it runs again
 
     RECALLED = "recalled"
     HOLD_REFUSED = "hold_refused"
     EVICTED = "evicted"
+    PREEMPTED = "preempted"
+    RETRIED = "retried"

@@ -50,6 +50,9 @@ class Slice(Reply, frozen=True):
 
 
 class Job(Reply, frozen=True, kw_only=True):
+    """A job, or an array of them. An array ends once all its jobs have settled. It has succeeded if
+    they all have, and its charge is the sum of theirs."""
+
     id: str
     org: str
     user: str
@@ -100,6 +103,16 @@ class Job(Reply, frozen=True, kw_only=True):
     """The container image on top of which its `image`, a folder, lies."""
     usage: Usage | None = None
     """Of a program's latest attempt: so far, if it is running."""
+    after: list[str] = []
+    after_any: list[str] = []
+    retries: int = 0
+    preemptible: bool = False
+    array: str | None = None
+    index: int | None = None
+    """The array that it is a job of, and its index there. Its id is `ARRAY_INDEX`."""
+    size: int | None = None
+    states: dict[State, int] | None = None
+    """Only an array has these: how many jobs it has, and how many of them are in each state."""
     expires_at: datetime | None = None
     """When its files go. None until it has settled, and once they are kept or freed.
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import MAX_SPEC_LETTERS
 from podyard.base.units import MIB, YEAR_S, format_size
 from podyard.config.fleet import Fleet
 from podyard.messages.facts import Enrolment, Role, State
@@ -14,6 +15,7 @@ MAX_JOB_IDS = 200
 MAX_BATCH = 1000
 MAX_BATCH_BYTES = MIB
 """The most requests in one `jobs.submit_many`, and their size together."""
+MAX_RETRIES = 100
 MAX_PARTS = 50_000
 PAGE_BYTES = 512 * 1024
 """The most file data in one message, and the size of a stored chunk."""
@@ -21,6 +23,7 @@ PAGE_BYTES = 512 * 1024
 _Key = Annotated[str, Meta(min_length=1, max_length=255)]
 _Text = Annotated[str, Meta(max_length=255)]
 _Labels = Annotated[dict[_Key, _Text], Meta(max_length=64)]
+_Jobs = Annotated[tuple[_Text, ...], Meta(max_length=1000)]
 _Offset = Annotated[int, Meta(ge=0, le=2**62)]
 _Attempt = Annotated[int, Meta(ge=1, le=2**31)]
 
@@ -52,6 +55,13 @@ class JobSpec(Strict, frozen=True):
     priority: Annotated[int, Meta(ge=-(10**6), le=10**6)] = 0
     name: _Text | None = None
     labels: _Labels = {}
+    after: _Jobs = ()
+    after_any: _Jobs = ()
+    """Jobs or arrays that must first have succeeded, and those that must first have ended."""
+    array: Annotated[str, Meta(max_length=MAX_SPEC_LETTERS)] | None = None
+    """Its indexes, as in `0-99`, `1,3,7` or `0-999%20`."""
+    retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = 0
+    preemptible: bool = False
 
 
 class JobRequest(JobSpec, frozen=True):
@@ -80,12 +90,19 @@ class Rerun(Strict, frozen=True):
     """Fields of a request, which replace the job's own. Tables, such as `task`, are merged."""
 
 
+class Extend(Strict, frozen=True):
+    id: _Text
+    by_s: Annotated[int, Meta(ge=1, le=YEAR_S)]
+    key: _Key | None = None
+    """Makes it safe to send again."""
+
+
 class JobIds(Strict, frozen=True):
     ids: Annotated[tuple[_Text, ...], Meta(max_length=MAX_JOB_IDS)]
 
 
 class StopJobs(Strict, frozen=True):
-    """Every job that has all these labels, and has not ended."""
+    """Every job that has all these labels, and has not ended. For a member, only their own."""
 
     labels: Annotated[dict[_Key, _Text], Meta(min_length=1, max_length=16)]
 
@@ -101,11 +118,18 @@ class ListJobs(Strict, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
     before: _Offset | None = None
     """The `next` of the page before."""
+    user: _Text | None = None
+    org: _Text | None = None
+    """For the operator, who sees every org's."""
+    array: _Text | None = None
+    """List this array's jobs, by index. Otherwise an array is listed as one. Of the other filters,
+    only `state` applies to them."""
 
-    def matches(self, state: State, request: JobSpec) -> bool:
+    def matches(self, state: State, user: str, request: JobSpec) -> bool:
         return (
             self.instances == isinstance(request.task, GroupInstance)
             and self.state in (None, state)
+            and self.user in (None, user)
             and self.booking in (None, request.booking)
             and self.labels.items() <= request.labels.items()
             and (not self.name or self.name.casefold() in (request.name or "").casefold())
