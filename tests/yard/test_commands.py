@@ -34,6 +34,7 @@ def test_pools_and_balance(yard):
     pools = {pool["gpu"]: pool for pool in yard.json("status", "--pools")}
     assert (pools["l4"]["hourly"], pools["h100"]["billed_by"]) == ("4.550000", "minute")
     assert pools["gb300"]["total"] == 1800
+    assert "SINGLY" in yard.cli("status", "--pools").stdout
     balance = yard.json("balance", "--org", yard.new_org("12.50"))
     assert (balance["available"], balance["currency"]) == ("12.500000", "AUD")
 

@@ -111,6 +111,11 @@ async def _mention_instances(yard: Client) -> None:
 def _show_pools(pools: list[Pool]) -> None:
     currency = pools[0].currency if pools else ""
     output.show_table(
-        ["GPU", "FREE>", "TOTAL>", f"{currency}/HOUR>", "BILLED BY", "ZONES*"],
-        [(p.gpu, p.free, p.total, p.hourly[:-4], p.billed_by, ", ".join(p.zones)) for p in pools],
+        ["GPU", "FREE>", "SINGLY>", "TOTAL>", f"{currency}/HOUR>", "BILLED BY", "ZONES*"],
+        [
+            (p.gpu, p.free, p.free_singly, p.total, p.hourly[:-4], p.billed_by, ", ".join(p.zones))
+            for p in pools
+        ],
     )
+    if any(pool.free_singly < pool.free for pool in pools):
+        output.tell("SINGLY is how many of the free ones could go to jobs that each ask for one.")

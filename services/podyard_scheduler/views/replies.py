@@ -1,6 +1,4 @@
-"""Jobs, bookings and pools as tenants see them."""
-
-import math
+"""Jobs and bookings as tenants see them."""
 
 from msgspec.structs import replace
 
@@ -9,16 +7,14 @@ from podyard.base.shapes import spell
 from podyard.base.units import Instant, to_datetime
 from podyard.domain.lifecycle import JobRecord
 from podyard.domain.roster import Roster
-from podyard.hardware.catalogue import EIGHTH, WHOLE
-from podyard.hardware.names import FRACTION, NONE, Ask
+from podyard.hardware.catalogue import WHOLE
+from podyard.hardware.names import Ask
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import LIVE, Container, Materials, SlicePlace, State
-from podyard.messages.replies import Job, Pool, Slice
+from podyard.messages.replies import Job, Slice
 from podyard.messages.scheduling import Booking, BookingState
 from podyard.messages.tasks import Program
 from podyard_scheduler.attempts.dispositions import ending_code
-from podyard_scheduler.placement.host import NEVER, PRESENT
-from podyard_scheduler.planning.timeline import Timeline
 from podyard_scheduler.state import BookingRecord
 from podyard_scheduler.views.reasons import Reason
 
@@ -149,37 +145,3 @@ def booking_view(booking: BookingRecord, roster: Roster, now: Instant) -> Bookin
         charge_ticks=ticks,
         currency=grant.currency,
     )
-
-
-def pool_views(timeline: Timeline, org: str, now: Instant) -> list[Pool]:
-    """A card that may be split counts both as a whole and, where eighths have a price, as eight."""
-    fleet = timeline.layout.fleet
-    counted: dict[str, list[tuple[int, int, str]]] = {}
-    for partition in timeline.layout.partitions:
-        terms, machine, size = partition.terms, partition.machine, len(partition.hosts)
-        if not terms.open_to(org):
-            continue
-        rooms = [
-            host.room_during(PRESENT, math.nextafter(now, NEVER)) if host.bookings else host.room
-            for host in timeline.stocks[partition.name].hosts.values()
-        ]
-        whole, counts = sum(room.whole.bit_count() for room in rooms), {}
-        if machine.gpu is None or terms.cpu_jobs:
-            counts[NONE] = size * machine.cpus, sum(max(r.cpu_milli, 0) // 1000 for r in rooms)
-        if machine.gpu and machine.milli == WHOLE:
-            counts[machine.gpu] = size * machine.gpus, whole
-        if machine.milli == EIGHTH or (terms.shares and f"{machine.gpu}{FRACTION}" in fleet.prices):
-            each = machine.milli // EIGHTH
-            parts = sum(max(left, 0) // EIGHTH for room in rooms for left in room.split.values())
-            counts[f"{machine.gpu}{FRACTION}"] = size * machine.gpus * each, whole * each + parts
-        for pool, (total, free) in counts.items():
-            counted.setdefault(pool, []).append((total, free, terms.zone))
-
-    pools = []
-    for pool, blocks in counted.items():
-        gpu = pool.removesuffix(FRACTION)
-        price = fleet.device_price(gpu, WHOLE if pool == gpu else EIGHTH)
-        totals, frees, zones = zip(*blocks, strict=True)
-        priced = price.hourly, price.billed_by, fleet.currency
-        pools.append(Pool(pool, sum(totals), sum(frees), *priced, sorted(set(zones))))
-    return pools

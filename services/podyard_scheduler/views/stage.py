@@ -31,7 +31,8 @@ from podyard_scheduler.views.feed import Feed
 from podyard_scheduler.views.history import SettledJobs, with_expiry
 from podyard_scheduler.views.host_map import host_map
 from podyard_scheduler.views.listing import EncodedPage, Listing, View
-from podyard_scheduler.views.replies import job_view, pool_views
+from podyard_scheduler.views.pools import pool_views
+from podyard_scheduler.views.replies import job_view
 from podyard_scheduler.workers.progress import Progresses
 
 _READ_S = 0.03

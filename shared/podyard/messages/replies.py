@@ -146,6 +146,9 @@ class Pool(Reply, frozen=True):
     billed_by: str
     currency: str
     zones: list[str]
+    free_singly: int = 0
+    """How many of the free ones could go to jobs that each ask for one. The rest are in blocks that
+    take only larger jobs, or on hosts that are short of cores or memory."""
 
 
 class Pools(Reply, frozen=True):

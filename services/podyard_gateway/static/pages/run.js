@@ -86,6 +86,7 @@ async function submit(values, key) {
 const columns = (currency) => [
   ["GPU", "mono", (pool) => pool.gpu],
   ["Free", "number", (pool) => [count(pool.free), h("span.faint", ` / ${count(pool.total)}`)]],
+  ["Singly", "number minor", (pool) => count(pool.free_singly)],
   [`${currency} an hour`, "number", (pool) => money(pool.hourly)],
   ["Billed by", "minor", (pool) => pool.billed_by],
   [
