@@ -50,7 +50,7 @@ _COMMANDS = {
         ("images", "jobs.images:images", "List the org's images, or remove one."),
         (
             "storage",
-            "jobs.images:storage",
+            "jobs.storage:storage",
             "Show what the org keeps against its quota, or free some.",
         ),
     ],

@@ -29,6 +29,7 @@ from podyard_scheduler.stage import Settled, Stage
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.storage.arrivals import Arrivals
 from podyard_scheduler.storage.catalogue import Storage
+from podyard_scheduler.storage.freeing import Freeing
 from podyard_scheduler.storage.lookups import Lookups
 from podyard_scheduler.storage.requests import StorageRequests
 from podyard_scheduler.storage.secrets import Secrets
@@ -113,6 +114,8 @@ class Scheduler(Core[SchedulerState]):
             progress,
             orders,
             storage,
+            storage.uploads,
+            storage.images,
             self.volumes,
             secrets,
             self.arrivals,
@@ -120,6 +123,7 @@ class Scheduler(Core[SchedulerState]):
             StorageRequests(state, storage),
             Counting(state, machines),
             views,
+            Freeing(state, storage),  # It may use all the time that the others leave.
         ]
         self._stages = deciding if only_plans else deciding + serving
         self._on, self._on_job = self._followers("on"), self._followers("on_job")

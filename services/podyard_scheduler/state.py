@@ -79,12 +79,14 @@ class SchedulerState(CoreState):
     """By `WORKER/INCARNATION`, the slot from which each that still matters joined."""
     stored_bytes: dict[str, dict[str, int]] = {}
     """What each org keeps, by kind."""
+    freeing: dict[str, dict[str, str]] = {}
+    """By org, the arrays whose jobs' files are being freed, each with the last job that is done."""
     volumes: dict[str, dict[str, VolumeRecord]] = {}
     secrets: dict[str, dict[str, SecretRecord]] = {}
     """These two are by org. A secret is then under `OWNER/NAME`, with no owner if it is shared."""
     tally: Tally = field(default_factory=Tally)
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     by_job: ClassVar[dict[str, type]] = {"jobs.live": JobRecord}
 
     def allotment(self, job: ev.JobSubmitted) -> Allotment | None:

@@ -41,7 +41,7 @@ class Uploads:
         self._open: dict[tuple[_Sender, str, int, bool], _Partial] = {}
 
     async def put(self, caller: Caller, page: PutFile) -> Upload:
-        return await self._put(caller.org, page)
+        return await self._put(caller.org, page, caller.user)
 
     async def put_output(self, worker: Caller, request: PutOutput) -> Upload:
         return await self._put(Errand(worker.user, request.job, request.attempt), request.page)
@@ -54,14 +54,16 @@ class Uploads:
                     del self._open[key]
                     await partial.writer.abandon()
 
-    async def _put(self, sender: _Sender, page: PutFile) -> Upload:
+    async def _put(self, sender: _Sender, page: PutFile, user: str = "") -> Upload:
+        """Users who send one file at once share its pages. Each comes to hold it, by sending the
+        last page or by then offering a file that the org has."""
         key = sender, page.file, page.size, page.part
-        if key not in self._open and not await self._begin(sender, page):
+        if key not in self._open and not await self._begin(sender, page, user):
             return Upload(page.size, stored=True)
         partial = self._open[key]
         async with partial.turn:
             if self._open.get(key) is not partial:  # It ended while this page waited.
-                return await self._put(sender, page)
+                return await self._put(sender, page, user)
             partial.touched, writer = time.monotonic(), partial.writer
             if page.offset == writer.size:
                 partial.head += page.data[: npy.HEAD_BYTES - len(partial.head)]
@@ -69,17 +71,17 @@ class Uploads:
             if writer.size < page.size:
                 return Upload(writer.size, stored=False)
             try:
-                kept = await self._finish(sender, page, partial)
+                kept = await self._finish(sender, page, partial, user)
             finally:
                 del self._open[key]
             return Upload(page.size if kept else 0, stored=kept)
 
-    async def _begin(self, sender: _Sender, page: PutFile) -> bool:
+    async def _begin(self, sender: _Sender, page: PutFile, user: str) -> bool:
         """False if the yard has the file already."""
         key = sender, page.file, page.size, page.part
         while key not in self._open:
             under_way = self._under_way(sender)
-            offer = lookups.OfferFile(sender, page.file, page.size, sum(under_way), page.part)
+            offer = lookups.OfferFile(sender, page.file, page.size, sum(under_way), page.part, user)
             offered = await look_up(self._bus, lookups.OFFER_FILE, offer)
             if offered.known:
                 return False
@@ -98,7 +100,7 @@ class Uploads:
     def _under_way(self, sender: _Sender) -> list[int]:
         return [size for theirs, _, size, _ in self._open if theirs == sender]
 
-    async def _finish(self, sender: _Sender, page: PutFile, partial: _Partial) -> bool:
+    async def _finish(self, sender: _Sender, page: PutFile, partial: _Partial, user: str) -> bool:
         writer = partial.writer
         if (writer.digest, writer.size) != (page.file, page.size):
             await writer.abandon()
@@ -108,7 +110,7 @@ class Uploads:
                 "If the file changed while it was being sent, send it again.",
             )
         file = await writer.finish()
-        sent = FileSent(sender, file, part=page.part)
+        sent = FileSent(sender, file, part=page.part, user=user)
         try:
             sent = replace(sent, shape=npy.shape_from_head(partial.head, file.size))
         except PodyardError as flaw:

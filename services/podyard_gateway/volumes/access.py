@@ -81,6 +81,8 @@ class VolumeAccess:
                 Code.BAD_REQUEST,
                 f"Name a path in it, or use `podyard volume remove {request.name}`.",
             )
+        if (found, path) not in self._removals:
+            await self._find(FindVolume(caller, request.name, to_write=True, removes=path))
         if (removal := self._removals.get((found, path))) is None:
             removing = self._within(found, request, lambda folder: folder.remove(path))
             removal = self._removals[found, path] = asyncio.create_task(removing)

@@ -8,7 +8,8 @@ from podyard.domain.mounts import read_mounts
 from podyard.messages.api import Caller
 from podyard.messages.facts import LIVE, Bundle, Checkpoint, File, Materials
 from podyard.messages.tasks import Input, Program
-from podyard_scheduler.storage.catalogue import ImageContents, Storage
+from podyard_scheduler.storage.catalogue import Storage
+from podyard_scheduler.storage.images import ImageContents
 from podyard_scheduler.storage.remains import Remains
 from podyard_scheduler.storage.secrets import Secrets
 from podyard_scheduler.storage.volumes import Volumes
@@ -45,14 +46,14 @@ class MaterialsReader:
         )
 
     def _image(self, task: Program, org: str) -> ImageContents:
-        folder, container = self._storage.image(org, task.image)
+        folder, container = self._storage.images.contents(org, task.image)
         if task.base and container:
             raise PodyardError(
                 Code.BAD_REQUEST,
                 f"{task.image} is a container image, and only a folder can lie on another.",
             )
         if task.base:
-            container = self._storage.base(org, task.base)
+            container = self._storage.images.base(org, task.base)
         if not (container.origin.command_for(task) if container else task.command()):
             lack = "has no ENTRYPOINT or CMD" if container else "has no command of its own"
             raise PodyardError(

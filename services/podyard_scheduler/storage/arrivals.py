@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from podyard.base.errors import Code, PodyardError
 from podyard.base.units import MIB, Instant, format_size
 from podyard.domain.core import Answer, Handler
@@ -41,8 +43,8 @@ class Arrivals(Stage):
             job, attempt = admitted(self._live, sent.sender)
             return ev.OutputStored(*job.ref(attempt), sent.file, sent.part)
         if sent.part:
-            return ev.PartStored(sent.sender, sent.file)
-        return ev.FileStored(sent.sender, sent.file, sent.shape, sent.flaw)
+            return ev.PartStored(sent.sender, sent.file, sent.user)
+        return ev.FileStored(sent.sender, sent.file, sent.shape, sent.flaw, user=sent.user)
 
     def _offer(self, _: Caller, offer: lookups.OfferFile, now: Instant) -> Answer[Offered]:
         """What a job has made is taken whatever the quota, as it has been paid for."""
@@ -56,40 +58,41 @@ class Arrivals(Stage):
         org = offer.sender
         if offer.part and self._holdings.object_size(org, offer.digest):
             return Offered(org, known=True)
-        if not offer.part and (yield from self._renew(org, offer.digest, now)):
+        if not offer.part and (yield from self._share(org, offer.user, offer.digest, now)):
             return Offered(org, known=True)
         self._check_size(offer.size)
         self._storage.check_room(org, self._roster.limits, offer.under_way_bytes + offer.size)
         return Offered(org, known=False)
 
-    def _renew(self, org: str, digest: str, now: Instant) -> Answer[bool]:
-        """Whether the org has the upload. An old one is renewed, for the job that follows."""
+    def _share(self, org: str, user: str, digest: str, now: Instant) -> Answer[bool]:
+        """Whether the org has the upload. If so the user holds it too, for the job that follows."""
         if not (stored := self._storage.upload(org, digest)):
             return False
-        since = self._storage.uploaded_at(org, digest)
-        if since and now - since > self._roster.limits.keep_days * 86400 / 2:
-            yield stored
+        if (since := self._storage.uploads.since(org, digest, user)) is None:
+            is_held = any(each.user == user for each in self._storage.images.made_of(org, digest))
+        else:
+            is_held = now - since <= self._roster.limits.keep_days * 86400 / 2
+        if not is_held:
+            yield replace(stored, user=user)
         return True
 
     def _keep_small(self, _: Caller, sent: FileSent, now: Instant) -> Answer[Recorded]:
-        org = sent.sender
-        if isinstance(org, str) and not self._storage.upload(org, sent.file.digest):
+        org, digest = sent.sender, sent.file.digest
+        if isinstance(org, str) and not (yield from self._share(org, sent.user, digest, now)):
             self._storage.check_room(org, self._roster.limits, sent.file.size)
-            yield ev.FileStored(
-                org, self._packer.stow(org, UPLOADS, sent.file), sent.shape, sent.flaw
-            )
+            yield self.record(replace(sent, file=self._packer.stow(org, UPLOADS, sent.file)))
         return Recorded(kept=True)
 
     def _join(self, caller: Caller, request: JoinFile, now: Instant) -> Answer[Joined]:
         org = caller.org
-        if (yield from self._renew(org, digest := json_digest(request.parts), now)):
+        if (yield from self._share(org, caller.user, digest := json_digest(request.parts), now)):
             return Joined(digest)
         found = _gather(request, lambda part: self._holdings.object_size(org, part))
         if isinstance(found, Joined):
             return found
         whole, parts = found
         self._check_size(whole.size)
-        yield ev.FileStored(org, whole, flaw=_NOT_AN_ARRAY, parts=parts)
+        yield ev.FileStored(org, whole, flaw=_NOT_AN_ARRAY, parts=parts, user=caller.user)
         return Joined(whole.digest)
 
     def _save_checkpoint(

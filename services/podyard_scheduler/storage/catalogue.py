@@ -1,50 +1,29 @@
-"""The fold of what each org keeps in the yard: uploads, images, and its jobs' files."""
+"""What each org keeps in the yard, against its quota, and the fold of its jobs' files."""
 
 import math
 import sqlite3
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from podyard.base.errors import Code, PodyardError, either, nearest, suggestion
-from podyard.base.units import MIB, Instant, format_size, to_datetime
+from podyard.base.errors import Code, PodyardError
+from podyard.base.units import MIB, Instant, format_size
 from podyard.config.fleet import Limits
 from podyard.domain.lifecycle import JobRecord
-from podyard.domain.payloads import INLINE_BYTES, SECRETS, UPLOADS, digest_of, image_digest
+from podyard.domain.payloads import INLINE_BYTES, SECRETS, UPLOADS
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
-from podyard.messages.facts import Container, File
-from podyard.messages.programs import Image, Usage
-from podyard.messages.tasks import BASE_IMAGE, Command
+from podyard.messages.facts import File
+from podyard.messages.programs import Usage
+from podyard.messages.tasks import Command
 from podyard_scheduler.stage import Settled, Stage, on, on_job
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.storage.garbage import Garbage
 from podyard_scheduler.storage.holdings import Holdings
+from podyard_scheduler.storage.images import Images
 from podyard_scheduler.storage.remains import Remains, spare_checkpoint_folders
-from podyard_scheduler.storage.stacks import Stacks
-
-BASE = Image(BASE_IMAGE, digest_of(b""), 0)
-"""An empty folder."""
+from podyard_scheduler.storage.uploads import Uploads
 
 _EXPIRING_AT_ONCE = 5000
-_LOOSE = "loose"
-"""The holder of the parts that an org has uploaded, and is yet to join."""
-
-_TABLES = (
-    "uploads (org, digest, since, event, PRIMARY KEY (org, digest))",
-    "images (org, name, digest, since, event, PRIMARY KEY (org, name))",
-    "remains (job PRIMARY KEY, org, since, files)",
-)
-_encode, _decode = msgspec.json.encode, msgspec.json.decode
-
-
-class ImageContents(NamedTuple):
-    """The base image has neither."""
-
-    folder: File | None = None
-    container: Container | None = None
 
 
 def checkpoint_holders(job: str) -> tuple[str, str]:
@@ -57,68 +36,32 @@ class Storage(Stage):
 
     def __init__(self, db: sqlite3.Connection, state: SchedulerState) -> None:
         self._db, self._live, self._secrets = db, state.jobs.live, state.secrets
-        self._roster = state.roster
+        self._roster, self._freeing = state.roster, state.freeing
         self.garbage = Garbage(db)
         self.holdings = Holdings(db, state.stored_bytes, self.garbage)
-        self._stacks = Stacks(db)
-        for table in _TABLES:
-            db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+        self.uploads = Uploads(db, self.holdings)
+        self.images = Images(db, self.holdings, self.uploads)
+        db.execute("CREATE TABLE IF NOT EXISTS remains (job PRIMARY KEY, org, user, since, files)")
         db.execute("CREATE INDEX IF NOT EXISTS unexpired ON remains (since) WHERE files NOT NULL")
         self._needed = Counter[tuple[str, str]]()
         """The org, and the digest or the folder, of all that live jobs are to read."""
         for job in self._live.values():
             self._need(job, +1)
 
-    # Folding uploads and images
-
-    @on(ev.PartStored)
-    def _add_part(self, event: ev.PartStored, at: Instant) -> None:
-        self.holdings.hold(event.org, [event.file], "uploads", _LOOSE, at)
-
-    @on(ev.FileStored)
-    def _add_upload(self, event: ev.FileStored, at: Instant) -> None:
-        org, digest, holdings = event.org, event.file.digest, self.holdings
-        row = org, digest, at, _encode(replace(event, parts=()))
-        self._db.execute("REPLACE INTO uploads VALUES (?, ?, ?, ?)", row)
-        holdings.join(org, digest, event.parts)
-        holdings.hold(org, [event.file], "uploads", digest, at)
-        for part in event.parts:
-            loose = "org = ? AND digest = ? AND kind = 'uploads' AND holder = ?"
-            holdings.release(loose, org, part.digest, _LOOSE)
-
-    @on(ev.ImagePushed)
-    def _add_image(self, event: ev.ImagePushed, at: Instant) -> None:
-        org, digest = event.org, event.file.digest
-        self._remove_image(event, at)
-        # An image's archive is no longer an upload, or removing it would free nothing.
-        self.holdings.release_all(org, "uploads", digest)
-        self._db.execute("DELETE FROM uploads WHERE org = ? AND digest = ?", (org, digest))
-        row = org, event.name, digest, at, _encode(event)
-        self._db.execute("INSERT INTO images VALUES (?, ?, ?, ?, ?)", row)
-        self._stacks.add(event)
-        self.holdings.hold(org, event.files(), "images", event.name, at)
-
-    @on(ev.ImageRemoved)
-    def _remove_image(self, event: ev.ImageRemoved | ev.ImagePushed, at: Instant) -> None:
-        self.holdings.release_all(event.org, "images", event.name)
-        self._stacks.remove(event.org, event.name)
-        self._db.execute("DELETE FROM images WHERE org = ? AND name = ?", (event.org, event.name))
-
     # Folding the end of files
 
     @on(ev.StorageFreed)
     def _free(self, event: ev.StorageFreed, at: Instant) -> None:
         for job in event.jobs:
-            self.holdings.release_all(event.org, "outputs", job, *checkpoint_holders(job))
-            self._release_remains("job = ?", job)
-        if event.uploads:
-            self.holdings.release("org = ? AND kind = 'uploads'", event.org)
-            self._db.execute("DELETE FROM uploads WHERE org = ?", (event.org,))
+            self.free_job(event.org, job)
+
+    def free_job(self, org: str, job_id: str) -> None:
+        self.holdings.release_all(org, "outputs", job_id, *checkpoint_holders(job_id))
+        self._release_remains("job = ?", job_id)
 
     @on(ev.FilesExpired)
     def _expire(self, event: ev.FilesExpired, at: Instant) -> None:
         self.holdings.release("kind != 'images' AND since < ?", event.before)
-        self._db.execute("DELETE FROM uploads WHERE since < ?", (event.before,))
         self._release_remains("since < ?", event.before)
 
     @on(ev.FilesKept)
@@ -176,8 +119,8 @@ class Storage(Stage):
             holdings.add_to_job(org, job.id, own_bytes)
         for folder in spare_checkpoint_folders(job):
             self.garbage.add_folder(org, folder)
-        row = job.id, org, since, remains.encode()
-        self._db.execute("INSERT INTO remains VALUES (?, ?, ?, ?)", row)
+        row = job.id, org, job.submitted.user, since, remains.encode()
+        self._db.execute("INSERT INTO remains VALUES (?, ?, ?, ?, ?)", row)
 
     def _need(self, job: JobRecord, change: int) -> None:
         needed, materials = [f.digest for f in job.submitted.given_files()], job.submitted.materials
@@ -230,6 +173,18 @@ class Storage(Stage):
             return Remains.decode(found[0]) if found[0] else None
         raise no_such_job(Caller(org, "", "viewer"), job_id)
 
+    def owner(self, org: str, job_id: str) -> str:
+        """Of a job that has settled."""
+        if found := self._one("user FROM remains WHERE job = ? AND org = ?", job_id, org):
+            return str(found[0])
+        raise no_such_job(Caller(org, "", "viewer"), job_id)
+
+    def settled_in_array(self, array: str, after: str, most: int) -> list[str]:
+        """The next of its jobs, in the order of their ids as text."""
+        query = "SELECT job FROM remains WHERE job > ? AND job < ? ORDER BY job LIMIT ?"
+        bounds = max(after, f"{array}_"), f"{array}_~"
+        return [job for (job,) in self._db.execute(query, (*bounds, most))]
+
     def has_files(self, org: str, job_id: str) -> bool:
         kept = "1 FROM remains WHERE job = ? AND org = ? AND files NOT NULL"
         return bool(self.live_job(org, job_id) or self._one(kept, job_id, org))
@@ -244,15 +199,10 @@ class Storage(Stage):
 
     def upload(self, org: str, digest: str) -> ev.FileStored | None:
         """What the org has uploaded, as a file or as an image."""
-        if found := self._one("event FROM uploads WHERE org = ? AND digest = ?", org, digest):
-            return _decode(found[0], type=ev.FileStored)
-        if found := self._one("event FROM images WHERE org = ? AND digest = ?", org, digest):
-            return ev.FileStored(org, _decode(found[0], type=ev.ImagePushed).file)
-        return None
-
-    def uploaded_at(self, org: str, digest: str) -> Instant | None:
-        found = self._one("since FROM uploads WHERE org = ? AND digest = ?", org, digest)
-        return found[0] if found else None
+        if stored := self.uploads.find(org, digest):
+            return stored
+        pushed = next(self.images.made_of(org, digest), None)
+        return ev.FileStored(org, pushed.file) if pushed else None
 
     def require_upload(self, org: str, digest: str) -> ev.FileStored:
         if stored := self.upload(org, digest):
@@ -262,66 +212,6 @@ class Storage(Stage):
     def has_upload_or_image(self, org: str, digest: str) -> bool:
         held = "1 FROM kept WHERE org = ? AND digest = ? AND kind = 'images'"
         return bool(self.upload(org, digest) or self._one(held, org, digest))
-
-    def base(self, org: str, given: str) -> Container:
-        """The container image on top of which a folder is to lie."""
-        found = self.image(org, given)
-        if found.folder or not found.container:
-            what = "has a folder on it already" if found.container else "is no container image"
-            raise PodyardError(
-                Code.BAD_REQUEST,
-                f"{given[:200]} {what}. --from takes an image that came from a registry or an "
-                "archive, as by `podyard push docker://python:3.12 python:3.12`.",
-            )
-        return found.container
-
-    def image(self, org: str, given: str) -> ImageContents:
-        """What a name or a digest stands for."""
-        if given in (BASE.name, BASE.digest):
-            return ImageContents()
-        name = given.strip() if ":" in given else f"{given.strip()}:latest"
-        name = self._stacks.name_of(org, name) or name
-        query = "event FROM images WHERE org = ? AND ? IN (name, digest)"
-        if found := self._one(query, org, name):
-            pushed = _decode(found[0], type=ev.ImagePushed)
-            if pushed.folder and pushed.folder.digest == name:
-                return ImageContents(pushed.folder)
-            return ImageContents(pushed.folder, pushed.container)
-        if uploaded := self.upload(org, name):
-            return ImageContents(uploaded.file)
-        if name.startswith("sha256:"):
-            if kept_by_a_job := self.holdings.whole(org, name):
-                return ImageContents(kept_by_a_job)
-            raise PodyardError(
-                Code.NOT_FOUND,
-                f"{org} has no image {name[:80]}. If that was a folder, it has been freed or has "
-                "expired. Give the folder again, as with `--image .`.",
-            )
-        names = [image.name for image in self.images(org)]
-        tags = [each for each in names if each.partition(":")[0] == name.partition(":")[0].lower()]
-        near = nearest(name, tags, cutoff=0)
-        hint = f" Did you mean {either(map(repr, near))}?" if tags else suggestion(given, names)
-        raise PodyardError(
-            Code.NOT_FOUND,
-            f"{org} has no image {given!r}.{hint} `podyard images` lists them, and "
-            "`podyard push DIR NAME:TAG` makes one.",
-        )
-
-    def images(self, org: str) -> list[Image]:
-        query = "SELECT since, event FROM images WHERE org = ? ORDER BY name"
-        images = [BASE]
-        for since, encoded in self._db.execute(query, (org,)):
-            pushed = _decode(encoded, type=ev.ImagePushed)
-            image = Image(
-                name=pushed.name,
-                digest=image_digest(pushed.folder, pushed.container),
-                size=sum(file.size for file in pushed.files()),
-                user=pushed.user,
-                pushed_at=to_datetime(since),
-                origin=pushed.container.origin if pushed.container else None,
-            )
-            images.append(image)
-        return images
 
     # Quotas
 
@@ -351,6 +241,7 @@ class Storage(Stage):
             keep_days=limits.keep_days,
             largest_jobs=self.holdings.largest_jobs(org),
             volumes=self.holdings.total(org, "volumes"),
+            freeing=len(self._freeing.get(org, ())),
         )
 
     def _one(self, query: str, *values: object) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from podyard.base.errors import Code, PodyardError
 from podyard.base.names import image_name
 from podyard.base.units import Instant
@@ -12,19 +14,20 @@ from podyard.messages import events as ev
 from podyard.messages import programs
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Container
-from podyard.messages.programs import FreeStorage, Image, ImageName, Images, PutImage, Usage
+from podyard.messages.programs import Image, ImageName, Images, PutImage, Usage
 from podyard.messages.replies import Done
 from podyard.messages.requests import Nothing
 from podyard_scheduler.stage import Stage
 from podyard_scheduler.state import SchedulerState
-from podyard_scheduler.storage.catalogue import BASE, Storage
+from podyard_scheduler.storage.catalogue import Storage
+from podyard_scheduler.storage.images import BASE
 
 _MAX_IMAGES = 1000
 
 
 class StorageRequests(Stage):
     def __init__(self, state: SchedulerState, storage: Storage) -> None:
-        self._roster, self._storage = state.roster, storage
+        self._roster, self._storage, self._images = state.roster, storage, storage.images
 
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
@@ -32,47 +35,46 @@ class StorageRequests(Stage):
             programs.REMOVE_IMAGE: self.remove_image,
             programs.LIST_IMAGES: self.list_images,
             programs.USAGE: self.usage,
-            programs.FREE_STORAGE: self.free,
         }
 
     def put_image(self, caller: Caller, request: PutImage, now: Instant) -> Answer[Image]:
         name, org = _own_name(request.name), caller.org
-        file = self._storage.require_upload(org, request.file).file
-        container = self._storage.base(org, request.base) if request.base else None
+        stored = self._storage.require_upload(org, request.file)
+        file = stored.file
+        container = self._images.base(org, request.base) if request.base else None
         if request.origin:
             programs.check_architecture(request.origin.architecture, self._roster.architectures())
             container = Container(file, request.origin)
         pushed = ev.ImagePushed(org, name, caller.user, file, container)
-        images = {image.name: image for image in self._storage.images(org)}
+        images = {image.name: image for image in self._images.of_org(org)}
         if name not in images and len(images) > _MAX_IMAGES:
             raise PodyardError(
                 Code.QUOTA_EXCEEDED, f"{org} has {_MAX_IMAGES:,} images. Remove some first."
             )
         wanted = image_digest(pushed.folder, container), container.origin if container else None
         if name not in images or (images[name].digest, images[name].origin) != wanted:
+            if earlier := self._images.named(org, name):
+                caller.check_owns(earlier.user, f"The image {name}", "push over")
+            # The image takes the place of its pusher's upload, and must not take another's.
+            if self._storage.uploads.since(org, file.digest, caller.user) is None:
+                yield replace(stored, user=caller.user)
             yield pushed
-        return next(image for image in self._storage.images(org) if image.name == name)
+        return next(image for image in self._images.of_org(org) if image.name == name)
 
     def remove_image(self, caller: Caller, request: ImageName, now: Instant) -> Answer[Done]:
-        self._storage.image(caller.org, name := _own_name(request.name))
-        yield ev.ImageRemoved(caller.org, name)
+        org, name = caller.org, _own_name(request.name)
+        if (pushed := self._images.named(org, name)) is None:
+            self._images.contents(org, name)  # It refuses all but a digest.
+            raise PodyardError(Code.BAD_REQUEST, "An image is removed by its NAME:TAG.")
+        caller.check_owns(pushed.user, f"The image {name}", "remove")
+        yield ev.ImageRemoved(org, name, caller.user)
         return Done()
 
     def list_images(self, caller: Caller, request: Nothing, now: Instant) -> Images:
-        return Images(self._storage.images(caller.org), self._roster.architectures())
+        return Images(self._images.of_org(caller.org), self._roster.architectures())
 
     def usage(self, caller: Caller, request: object, now: Instant) -> Usage:
         return self._storage.usage(caller.org, self._roster.limits)
-
-    def free(self, caller: Caller, request: FreeStorage, now: Instant) -> Answer[Usage]:
-        for job_id in request.jobs:
-            if self._storage.live_job(caller.org, job_id):
-                raise PodyardError(
-                    Code.NOT_FOUND, f"{job_id} has not ended. `podyard wait {job_id}` first."
-                )
-            self._storage.remains(caller.org, job_id)
-        yield ev.StorageFreed(caller.org, request.jobs, request.uploads)
-        return self.usage(caller, request, now)
 
 
 def _own_name(given: str) -> str:

@@ -176,11 +176,13 @@ class Volumes(Stage):
         yield ev.VolumeRemoved(org, name, caller.user)
         return Done()
 
-    def _find(self, _: Caller, request: FindVolume, now: Instant) -> FoundFolder:
+    def _find(self, _: Caller, request: FindVolume, now: Instant) -> Answer[FoundFolder]:
         caller, name = request.caller, request.name
         found = self.require(org := caller.org, name)
         if request.to_write:
             _check_writer(caller, name, found)
+        if request.removes:
+            yield ev.VolumePathRemoved(org, name, request.removes, caller.user)
         if isinstance(found, Folder):
             return FoundFolder(org, path=found.path)
         if request.more_bytes:

@@ -20,16 +20,30 @@ from podyard.client.streams import Stream, check_access, open_stream
 from podyard.client.transfers import Progress
 from podyard.domain.payloads import digest_of
 from podyard.messages import api, programs, secrets
-from podyard.messages.programs import FreeStorage, Image, ImageName, OpenStream, PutImage, Usage
+from podyard.messages.identity import Identity
+from podyard.messages.programs import (
+    MAX_FREED,
+    FreeStorage,
+    Image,
+    ImageName,
+    OpenStream,
+    PutImage,
+    Usage,
+)
 from podyard.messages.requests import Nothing
 from podyard.messages.secrets import RemoveSecret, Secret, SetSecret
 from podyard.messages.terminal import Start, Terminal
 
 _Path = str | os.PathLike[str]
 
+_FREEING_POLL_S = 0.2
+
 
 class ProgramClient:
     _bus: Bus
+
+    async def whoami(self) -> Identity:
+        return await self._bus.ask(api.WHOAMI, Nothing())
 
     async def push(
         self, source: _Path, name: str, progress: Progress | None = None, *, base: str | None = None
@@ -57,14 +71,18 @@ class ProgramClient:
         """Push a container image under a name made from its source.
 
         As with `docker run`, a registry is not asked about one that the org has, unless `again`.
+        If that name is a colleague's, the user gets one of their own.
         """
-        name = name_for(source)
+        user = (await self.whoami()).user
+        usual, own = name_for(source), f"{name_for(source)}-{user}"
         async with self._imports[source]:  # An app's functions may all ask at once.
-            if is_in_a_registry(source) and not again:
-                for image in await self.images():
-                    if image.name == name and image.origin and image.origin.source == source:
-                        return image
-            return await self.push(source, name, progress)
+            images = {image.name: image for image in await self.images()}
+            if not (known := images.get(own) or images.get(usual)):
+                return await self.push(source, usual, progress)
+            is_the_same = known.origin and known.origin.source == source
+            if is_in_a_registry(source) and is_the_same and not again:
+                return known
+            return await self.push(source, known.name if known.user == user else own, progress)
 
     @cached_property
     def _imports(self) -> defaultdict[str, asyncio.Lock]:
@@ -88,7 +106,7 @@ class ProgramClient:
         return (await self._bus.ask(programs.LIST_IMAGES, Nothing())).images
 
     async def remove_image(self, name: str) -> None:
-        """Jobs that were submitted with it still run."""
+        """It takes its pusher or an admin. Jobs that were submitted with it still run."""
         await self._bus.ask(programs.REMOVE_IMAGE, ImageName(name))
 
     async def upload_folder(
@@ -155,9 +173,17 @@ class ProgramClient:
         return await self._bus.ask(programs.USAGE, Nothing())
 
     async def free_storage(self, jobs: Iterable[str] = (), *, uploads: bool = False) -> Usage:
-        """Delete ended jobs' outputs and logs, and with `uploads` all that the org has uploaded."""
-        asked = convert({"jobs": list(jobs), "uploads": uploads}, FreeStorage)
-        return await self._bus.ask(programs.FREE_STORAGE, asked)
+        """Delete the outputs and logs of ended jobs and arrays, and with `uploads` all that this
+        user has uploaded. An admin may name anyone's jobs, and frees all the org's uploads."""
+        ids = list(jobs)
+        for start in range(0, len(ids) or 1, MAX_FREED):
+            batch, is_last = ids[start : start + MAX_FREED], start + MAX_FREED >= len(ids)
+            asked = convert({"jobs": batch, "uploads": uploads and is_last}, FreeStorage)
+            usage = await self._bus.ask(programs.FREE_STORAGE, asked)
+        while usage.freeing:
+            await asyncio.sleep(_FREEING_POLL_S)
+            usage = await self.storage()
+        return usage
 
     async def check_stream(self, job_id: str, port: int) -> None:
         """Raise if `open_stream` would be refused to this user. It connects to nothing."""

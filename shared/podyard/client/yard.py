@@ -331,7 +331,7 @@ class Client(ProgramClient, VolumeClient):
 
     async def token(self, valid_s: int = bearer.DEFAULT_VALID_S) -> Token:
         """A bearer token with which this user can call the gateway over HTTP."""
-        holder = await self._bus.ask(api.WHOAMI, Nothing())
+        holder = await self.whoami()
         return bearer.sign(self._credentials.key, holder, valid_s, time.time())
 
     async def compute(
@@ -355,7 +355,7 @@ class Client(ProgramClient, VolumeClient):
     async def _refuse_another_orgs_credentials(self) -> None:
         if not (self._creds and self._named_org):
             return
-        holder = await self._bus.ask(api.WHOAMI, Nothing())
+        holder = await self.whoami()
         if holder.org != self._named_org:
             raise PodyardError(
                 Code.FORBIDDEN,

@@ -82,6 +82,8 @@ class FindVolume(Fact, frozen=True):
     name: str
     to_write: bool = False
     more_bytes: int = 0
+    removes: str | None = None
+    """A path that the caller is about to remove, for the journal."""
 
 
 class FoundFolder(Fact, frozen=True):
@@ -132,6 +134,8 @@ class OfferFile(Fact, frozen=True):
     size: int
     under_way_bytes: int = 0
     part: bool = False
+    user: str = ""
+    """Of the org, if that is the sender."""
 
 
 class Offered(Fact, frozen=True):
@@ -146,6 +150,7 @@ class FileSent(Fact, frozen=True):
     shape: Shape | None = None
     flaw: str | None = None
     part: bool = False
+    user: str = ""
 
 
 class Recorded(Fact, frozen=True):

@@ -16,6 +16,7 @@ from podyard.messages.tasks import Digest, Strict
 _Text = Annotated[str, Meta(max_length=255)]
 _Offset = Annotated[int, Meta(ge=0, le=2**62)]
 
+MAX_FREED = 1000
 SILENCE_S = 10.0
 """A worker closes a stream of which it has heard nothing for this long."""
 
@@ -63,7 +64,9 @@ def check_architecture(architecture: str, of_the_workers: list[str]) -> None:
 
 
 class FreeStorage(Strict, frozen=True):
-    jobs: Annotated[tuple[_Text, ...], Meta(max_length=1000)] = ()
+    """A member frees only their own jobs and uploads, and an admin anyone's."""
+
+    jobs: Annotated[tuple[_Text, ...], Meta(max_length=MAX_FREED)] = ()
     uploads: bool = False
 
 
@@ -78,6 +81,8 @@ class Usage(Reply, frozen=True):
     keep_days: float
     largest_jobs: dict[str, int]
     volumes: int = 0
+    freeing: int = 0
+    """How many large arrays are still being freed. The other figures fall until it is zero."""
 
 
 class OpenStream(Strict, frozen=True):

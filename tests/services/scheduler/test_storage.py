@@ -17,15 +17,21 @@ def test_the_running_totals_are_the_sums_of_what_is_kept():
     for at in range(1000):
         org, file, job = chance.choice("ab"), chance.choice(files), f"job-{chance.randrange(5)}"
         storage.holdings.hold(org, chance.choices(files, k=2), "outputs", job, at)
+        user = chance.choice(["", "ana", "ben"])
         events = [
-            ev.FileStored(org, file),
-            ev.ImagePushed(org, chance.choice("xy"), "admin", file),
+            ev.FileStored(org, file, user=user),
+            ev.ImagePushed(org, chance.choice("xy"), user, file),
             ev.ImageRemoved(org, "x"),
-            ev.StorageFreed(org, (job,), uploads=chance.random() < 0.3),
+            ev.StorageFreed(
+                org, (job,), chance.random() < 0.3, user, only_own=chance.random() < 0.5
+            ),
             ev.FilesExpired(at - 8),
         ]
         event = chance.choice(events)
-        dict(storage.followers("on"))[type(event)](event, at)
+        for stage in (storage, storage.uploads, storage.images):
+            for kind, follow in stage.followers("on"):
+                if kind is type(event):
+                    follow(event, at)
 
         kept = db.execute("SELECT kind, holder, size FROM kept WHERE org = ?", (org,)).fetchall()
         usage = storage.usage(org, Limits())

@@ -86,6 +86,7 @@ ROUTES = (
     _relayed("POST", "/secrets", secrets.SET, "Set a secret."),
     _relayed("POST", "/secrets/{name}/remove", secrets.REMOVE, "Remove a secret."),
     _relayed("GET", "/storage", programs.USAGE, "What the org keeps, and its quota."),
+    _relayed("POST", "/storage/free", programs.FREE_STORAGE, "Free jobs' files, or uploads."),
     _relayed("GET", "/images", programs.LIST_IMAGES, "The org's images."),
     _relayed("GET", "/bookings", api.BOOKINGS, "Bookings, newest first.", api.ALL_BOOKINGS),
     _relayed("POST", "/bookings", api.BOOK, "Book devices, and pay for them."),

@@ -21,14 +21,22 @@ class FileStored(Event, frozen=True):
     flaw: str | None = None
     """Otherwise, why not."""
     parts: tuple[Part, ...] = ()
+    user: str = ""
+    """Who holds it from now on, beside any others. Release 0.1.0 recorded nobody."""
 
     def summary(self) -> dict[str, Any]:
-        return {"org": self.org, "file": self.file.digest, "size": self.file.size}
+        return {
+            "org": self.org,
+            "user": self.user,
+            "file": self.file.digest,
+            "size": self.file.size,
+        }
 
 
 class PartStored(Event, frozen=True):
     org: str
     file: File
+    user: str = ""
 
 
 class ImagePushed(Event, frozen=True):
@@ -50,14 +58,30 @@ class ImagePushed(Event, frozen=True):
 class ImageRemoved(Event, frozen=True):
     org: str
     name: str
+    user: str = ""
 
 
 class StorageFreed(Event, frozen=True):
-    """A user has deleted the files of these jobs, and perhaps all of the org's uploads."""
+    """A user has deleted the files of these jobs and arrays, and perhaps the org's uploads."""
 
     org: str
     jobs: tuple[str, ...]
     uploads: bool
+    user: str = ""
+    only_own: bool = False
+    """Of the uploads, only those of `user` go."""
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"jobs": self.jobs}
+
+
+class ArrayFilesFreed(Event, frozen=True):
+    """One step of what `StorageFreed` began: the array's jobs up to this id, in text order."""
+
+    org: str
+    array: str
+    through: str
+    count: int
 
 
 class FilesKept(JobEvent, frozen=True):
@@ -97,6 +121,18 @@ class VolumeRemoved(Event, frozen=True):
     org: str
     name: str
     user: str
+
+
+class VolumePathRemoved(Event, frozen=True):
+    """A user has been allowed to remove a file or a folder. The gateway does that next."""
+
+    org: str
+    name: str
+    path: str
+    user: str
+
+    def summary(self) -> dict[str, Any]:
+        return {"org": self.org, "name": self.name, "user": self.user}
 
 
 class SecretSet(Event, frozen=True):

@@ -1,0 +1,49 @@
+"""Two members of one org, and what each may delete."""
+
+import asyncio
+import random
+
+from container_images import docker_archive, layer
+from podyard.base.units import MIB
+from real_yard import sleep
+
+
+async def test_a_member_frees_and_replaces_only_their_own(yard, tmp_path):
+    org = yard.new_org()
+    (big := tmp_path / "big").write_bytes(random.Random(0).randbytes(3 * MIB))
+    async with yard.new_user(org, "ana") as ana, yard.new_user(org, "ben") as ben:
+        as_ben = {"env": {"PODYARD_CREDS": str(yard.home.orgs / f"{org}.ben.creds")}}
+        sweep = sleep(labels={"run": "sweep"})
+        anas, bens = [await each.wait(await each.submit(sweep)) for each in (ana, ben)]
+        running = await ben.submit(sleep(600, labels={"run": "sweep"}))
+        await asyncio.gather(ana.upload(big), ben.upload(big))
+
+        code, message = yard.refusal("storage", "free", anas.id, status=1, **as_ben)
+        assert (code, "is ana's" in message) == ("forbidden", True)
+        assert yard.cli(
+            "storage", "free", "--label", "run=sweep", "--uploads", **as_ben
+        ).stderr.splitlines() == [
+            "Left alone: 1 job of other users.",
+            "Left alone: 1 job yet to end.",
+            "This deletes the files of 1 job, and your uploads.",
+        ]
+        assert [bool((await ana.get(job.id)).expires_at) for job in (anas, bens)] == [True, False]
+        assert (await ana.storage()).uploads == 3 * MIB
+        assert (await ana.free_storage(uploads=True)).uploads == 0
+
+        await ben.upload(big)
+        await ben.wait(await ben.stop(running.id))
+        done = yard.cli("storage", "free", "--all", "--org", org)
+        assert "3 jobs, among them those of ana, ben, and every user's uploads" in done.stderr
+        assert ((await ana.storage()).used, (await ana.get(anas.id)).expires_at) == (0, None)
+
+
+async def test_colleagues_who_import_one_path_each_keep_their_own_image(yard, tmp_path):
+    org, images = yard.new_org(credit=None), []
+    async with yard.new_user(org, "ana") as ana, yard.new_user(org, "ben") as ben:
+        for number, user in enumerate([ana, ben, ben, ana]):
+            (tmp_path / "image.tar").unlink(missing_ok=True)
+            source = docker_archive(tmp_path / "image.tar", [layer({"version": str(number)})])
+            images.append(await user.import_container(source))
+        assert [image.user for image in images] == ["ana", "ben", "ben", "ana"]
+        assert (await ana.images())[1:] == [images[3], images[2]]
