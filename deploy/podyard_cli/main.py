@@ -37,6 +37,7 @@ _COMMANDS = {
         ),
         ("logs", "jobs.commands:logs", "Print a job's log."),
         ("stop", "jobs.commands:stop", "Stop jobs or bookings."),
+        ("extend", "jobs.commands:extend", "Add to a job's limit."),
         ("pull", "jobs.commands:pull", "Fetch a job's outputs, log and certificate."),
         ("keep", "jobs.commands:keep", "Keep a job's files from expiring."),
         ("book", "jobs.bookings:book", "Set devices aside for a window of time."),
@@ -62,6 +63,7 @@ _COMMANDS = {
     ],
     "Money and certificates": [
         ("balance", "money.balance:balance", "Show the org's credit."),
+        ("quota", "money.quotas:quota_app", "Show your caps and your use of them, or cap a user."),
         ("statement", "money.statements:statement", "List a month's top-ups and charges."),
         ("invoice", "money.statements:invoice", "Write a month's invoice as a page to print."),
         ("verify", "jobs.certificates:verify", "Check a job, a certificate or a pulled folder."),

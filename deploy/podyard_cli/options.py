@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import parse_indexes
 from podyard.base.units import MIB, parse_duration, parse_size
 
 Base = Annotated[
@@ -30,6 +32,35 @@ Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 Labels = Annotated[
     list[str] | None, Parameter(name="--label", help="Only jobs with this K=V. May be repeated.")
 ]
+
+
+@Parameter(name="*", group="Sweeps, chains and retries")
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    array: str | None = None
+    """One job for each index, which is in $PODYARD_INDEX: `0-99`, `1,3,7`, or `0-999%20` for at
+    most 20 at once."""
+    after: list[str] | None = None
+    """Wait until this job or array has succeeded. May be repeated."""
+    after_any: list[str] | None = None
+    """Wait until this job or array has ended, in any way. May be repeated."""
+    retries: int | None = None
+    """If it fails, run it again up to this many times. Each attempt is charged."""
+    preemptible: Annotated[bool | None, Parameter(negative="--no-preemptible")] = None
+    """Cheaper, and may pass a quota of devices. It gives way to other jobs, and runs again."""
+
+    def given(self) -> dict[str, Any]:
+        """These as the fields of a job request."""
+        if self.array is not None:
+            parse_indexes(self.array)
+        fields = {
+            "array": self.array,
+            "after": self.after and _jobs_named("--after", self.after),
+            "after_any": self.after_any and _jobs_named("--after-any", self.after_any),
+            "retries": self.retries,
+            "preemptible": self.preemptible,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
 
 
 @Parameter(name="*", group="Job options")
@@ -61,6 +92,7 @@ class JobOptions:
     """The same key and request give the same job, however often they are sent."""
     detach: Annotated[bool, Parameter(show_default=False)] = False
     """Print the job and return, without waiting for it."""
+    sweep: SweepOptions = SweepOptions()
 
     def fields(self) -> dict[str, Any]:
         """These as the fields of a job request."""
@@ -78,7 +110,19 @@ class JobOptions:
             fields["limit_s"] = parse_duration(self.limit, bare="m")
         if self.memory is not None:
             fields["memory_mib"] = -(-parse_size(self.memory, bare="m") // MIB)
-        return {name: value for name, value in fields.items() if value is not None}
+        given = {name: value for name, value in fields.items() if value is not None}
+        return given | self.sweep.given()
+
+
+def _jobs_named(flag: str, given: list[str]) -> list[str]:
+    """Ids may be joined by commas, or by colons as in Slurm. A name may hold either itself."""
+    names: list[str] = []
+    for each in given:
+        if not each.strip():  # As from a shell's variable that a failed command left empty.
+            raise PodyardError(Code.BAD_REQUEST, f"{flag} is empty. Give it a job's id or name.")
+        parts = [part.strip() for part in re.split("[,:]", each)]
+        names += parts if all(part.startswith("job-") for part in parts) else [each]
+    return names
 
 
 def pairs(texts: Iterable[str] | None) -> dict[str, str]:

@@ -2,9 +2,11 @@
 
 import io
 import math
+import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
     contextmanager,
@@ -14,6 +16,7 @@ from contextlib import (
 )
 from functools import cache
 from itertools import accumulate
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -22,6 +25,7 @@ from rich.table import Table
 from rich.text import Text
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.units import MIB
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -59,6 +63,19 @@ def print_json(document: object) -> None:
         encoded = json.dumps(document, default=plain).encode()
     sys.stdout.flush()
     sys.stdout.buffer.write(msgspec.json.format(encoded) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+async def print_json_list(items: AsyncIterable[object]) -> None:
+    """A list that may be too long for memory. If `items` raises, none of it is printed."""
+    with SpooledTemporaryFile(16 * MIB) as spool:
+        async for item in items:
+            spool.write(b"," if spool.tell() else b"[")
+            spool.write(msgspec.json.format(msgspec.json.encode([item]))[1:-2])
+        spool.write(b"\n]\n" if spool.tell() else b"[]\n")
+        spool.seek(0)
+        sys.stdout.flush()
+        shutil.copyfileobj(spool, sys.stdout.buffer)
     sys.stdout.buffer.flush()
 
 
@@ -156,19 +173,21 @@ def _fitted(lines: list[str], width: int, height: int) -> list[str]:
 
 
 @contextmanager
-def waiting(message: str) -> Iterator[Callable[[str], None]]:
-    """A spinner whose words the yielded function sets. Off a terminal, a line a change."""
+def waiting(message: str, *, quiet_s: float = 0) -> Iterator[Callable[[str], None]]:
+    """A spinner whose words the yielded function sets. Off a terminal there is a line a change,
+    but none for `quiet_s` after each."""
     if _console(stderr=True).is_terminal:
         with _progress("spinner") as progress:
             task = progress.add_task(text(message).plain)
             yield lambda news: progress.update(task, description=text(news).plain)
         return
-    last = message
+    last, quiet_until = message, 0.0
 
     def say_once(news: str) -> None:
-        nonlocal last
-        if news != last:
+        nonlocal last, quiet_until
+        if news != last and time.monotonic() >= quiet_until:
             tell(last := news)
+            quiet_until = time.monotonic() + quiet_s
 
     yield say_once
 

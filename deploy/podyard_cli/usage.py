@@ -14,6 +14,9 @@ _FOR_SLURM = {
     ("--partition", "--constraint", "-C"): "--gpu for the kind of machine, and --zone for where",
     ("--nodes", "-N"): "--gpu with the devices of all the hosts, as in --gpu h100:16 for two",
     ("--account", "-A"): "--org",
+    ("--dependency", "-d"): "--after JOB for afterok, and --after-any JOB for afterany",
+    ("-a",): "--array, as in --array 0-99",
+    ("--requeue",): "--retries N after a failure, or --preemptible",
     ("--reservation",): "--booking",
 }
 

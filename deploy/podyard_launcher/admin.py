@@ -22,6 +22,7 @@ from podyard.journal.stream import Journal
 from podyard.messages import api
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Role
+from podyard.messages.quotas import Quotas, SetOrgQuota
 from podyard.messages.replies import Balance, Org
 from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser, Sweep
 from podyard.runtime.process import join_bus
@@ -64,6 +65,9 @@ class Operator:
 
     async def orgs(self) -> list[Org]:
         return (await self.bus.ask(api.LIST_ORGS, Nothing())).orgs
+
+    async def set_quota(self, request: SetOrgQuota) -> Quotas:
+        return await self.bus.ask(api.SET_ORG_QUOTA, request)
 
     async def credit(self, request: AddCredit) -> Balance:
         return await self.bus.ask(api.ADD_CREDIT, request)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,17 +15,17 @@ import podyard
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError, abridged
 from podyard.base.home import Home
+from podyard.base.indexes import split_task_id
 from podyard.base.units import MIB, format_duration, format_size
 from podyard.certificates import Verified, verify_certificate, verify_folder
 from podyard.certificates.history import Witness
 from podyard.certificates.verify import read_certificate, trusted_key
 from podyard.domain.sealing import salted_digest
-from podyard.messages.facts import CERTIFICATE_NAME
-from podyard.messages.scheduling import BOOKING_PREFIX
 from podyard_cli import output
-from podyard_cli.jobs import bookings
+from podyard_cli.jobs import arrays, bookings
 from podyard_cli.jobs.naming import job_id_of
 from podyard_cli.jobs.program_options import variables
+from podyard_cli.jobs.verifying import Verifier, holds_many_jobs
 from podyard_cli.options import Json, Org
 
 _LONGEST_FIELD = 10_000
@@ -52,8 +52,8 @@ def verify(
     Parameters
     ----------
     target
-        A job's or a booking's id, a certificate file or a pulled folder. If a path of that name
-        exists, it wins.
+        The id of a job, an array or a booking; a certificate file; or a pulled folder. If a path of
+        that name exists, it wins.
     trust
         A file with what `podyard key` prints. By default, the key that this home has pinned.
     require_hardware
@@ -70,18 +70,22 @@ def verify(
         folder = Home.locate().root / "checkpoints"
         return Witness(folder, trusted_key(trusted), accept_restore=accept_restore)
 
-    if _is_of_a_booking(path):
-        return _show_all(_verify_booking(path, org, trusted, watch, require_hardware), json)
+    verifier = Verifier(trusted, require_hardware, watch)
+    if holds_many_jobs(path):
+        many = _Many()
+        for each in verifier.folders(path):
+            many.add(each)
+        return many.show(json)
     if path.is_dir():
         verified = verify_folder(path, trusted, require_hardware=require_hardware)
     elif path.exists() or not re.fullmatch(r"[\w-]+", target):
         verified = verify_certificate(
             read_certificate(path), trusted, require_hardware=require_hardware
         )
+    elif isinstance(found := asyncio.run(_verify_at_the_yard(target, org, verifier)), _Many):
+        return found.show(json)
     else:
-        witness = watch()
-        verified = asyncio.run(_ask_yard(target, org, trusted, witness, require_hardware))
-        seen_before = witness.last.size if witness.last else None
+        verified, seen_before = found
     if env:
         asyncio.run(_check_variables(verified, variables(env), org))
     if json:
@@ -115,13 +119,59 @@ async def key(
     output.print_json({"key": found}) if json else output.show(found)
 
 
-def show_verified(verified: Verified, seen_before: int | None = None) -> None:
+class _Many:
+    """What was verified of a booking or an array. Of an array's jobs only the gist is kept."""
+
+    def __init__(self) -> None:
+        self.documents: list[dict[str, object]] = []
+        self._lone: list[Verified] = []
+        self._arrays: dict[str, Counter[str]] = {}
+        self._an_arrays_job: Verified | None = None
+
+    def add(self, verified: Verified) -> None:
+        if parts := split_task_id(verified.predicate["job"]):
+            self._arrays.setdefault(parts[0], Counter())[verified.predicate["outcome"]] += 1
+            self.documents.append(_gist(verified))
+            if verified.simulated or not self._an_arrays_job:
+                self._an_arrays_job = verified
+        else:
+            self._lone.append(verified)
+            self.documents.append(_document(verified))
+
+    def show(self, json: bool) -> None:
+        if json:
+            simulated = any(each["simulated"] for each in self.documents)
+            output.print_json({"simulated": simulated, "ok": True, "jobs": self.documents})
+            return
+        for each in self._lone:
+            show_verified(each)
+        if not self._an_arrays_job:
+            return
+        _show_what_ran_it(self._an_arrays_job)
+        checked = self._an_arrays_job.files_checked
+        files = "and so are their files" if checked else "(no files were checked)"
+        output.show(
+            output.text("VERIFIED", "bold green"), f"   The certificates are sound {files}."
+        )
+        output.show_fields(
+            {
+                output.text(array).plain: ", ".join(f"{n:,} {how}" for how, n in counts.items())
+                for array, counts in self._arrays.items()
+            }
+        )
+
+
+def _show_what_ran_it(verified: Verified) -> None:
     if verified.simulated:
         notice = "The devices were simulated on a CPU, and the root of trust is software."
         output.show(output.text("SIMULATED", "bold yellow"), f"  {notice}")
     else:
         notice = "The host is real, by its worker's signed word. The root of trust is software."
         output.show(output.text("HARDWARE", "bold"), f"   {notice}")
+
+
+def show_verified(verified: Verified, seen_before: int | None = None) -> None:
+    _show_what_ran_it(verified)
     files = "and so are its files" if verified.files_checked else "(no files were checked)"
     output.show(output.text("VERIFIED", "bold green"), f"   The certificate is sound {files}.")
     try:
@@ -138,46 +188,36 @@ def _to_fit(cell: output.Cell) -> output.Cell:
     return abridged(cell, _LONGEST_FIELD) if isinstance(cell, str) else cell
 
 
-def _document(verified: Verified, seen_before: int | None = None) -> dict[str, object]:
+def _gist(verified: Verified) -> dict[str, object]:
     about = {name: verified.predicate.get(name) for name in ("org", "job", "attempt", "outcome")}
-    head = {"simulated": verified.simulated, "ok": True, **about, "extends_log_size": seen_before}
-    return head | dict(msgspec.to_builtins(verified))
+    return {"simulated": verified.simulated, "ok": True, **about}
 
 
-def _show_all(found: list[Verified], json: bool) -> None:
-    if json:
-        simulated = any(each.simulated for each in found)
-        output.print_json({"simulated": simulated, "ok": True, "jobs": list(map(_document, found))})
-    else:
-        for each in found:
-            show_verified(each)
+def _document(verified: Verified, seen_before: int | None = None) -> dict[str, object]:
+    return _gist(verified) | {"extends_log_size": seen_before} | dict(msgspec.to_builtins(verified))
 
 
-def _is_of_a_booking(path: Path) -> bool:
-    """Whether this is a booking's id, or what `podyard pull` wrote for one."""
-    if not path.exists():
-        return bool(re.fullmatch(f"{BOOKING_PREFIX}[0-9a-z]+", str(path)))
-    return not (path / CERTIFICATE_NAME).exists() and any(path.glob(f"job-*/{CERTIFICATE_NAME}"))
-
-
-def _verify_booking(
-    path: Path, org: str | None, trusted: str, watch: Callable[[], Witness], require_hardware: bool
-) -> list[Verified]:
-    async def ask_yard() -> list[Verified]:
-        async with podyard.connect(org) as yard:
-            jobs = [await yard.wait(j) for j in await bookings.jobs_in(yard, path.name) if j.ended]
-        if not (ran := [job.id for job in jobs if job.certified]):
-            raise PodyardError(Code.NOT_FOUND, f"No job has run to its end in {path.name} yet.")
-        return [await _ask_yard(job, org, trusted, watch(), require_hardware) for job in ran]
-
-    if not path.exists():
-        return asyncio.run(ask_yard())
-    found = []
-    for folder in sorted(path.iterdir()):
-        found.append(verify_folder(folder, trusted, require_hardware=require_hardware))
-        if (job := found[-1].predicate.get("job")) != folder.name:
-            raise PodyardError(Code.NOT_VERIFIED, f"{folder} holds another job, {job}.")
-    return found
+async def _verify_at_the_yard(
+    name: str, org: str | None, verifier: Verifier
+) -> tuple[Verified, int | None] | _Many:
+    """One job's comes with the size that the yard's log had when this home last saw it."""
+    witness = verifier.watch()
+    async with podyard.connect(org) as yard:
+        if bookings.is_booking(some_id := await job_id_of(yard, name)):
+            jobs = await bookings.jobs_in(yard, some_id)
+        elif (job := await yard.get(some_id)).is_array:
+            jobs = [job]
+        else:
+            if job.ended:
+                await yard.wait(job)
+            verified = await verifier.job(yard, some_id, witness)
+            return verified, witness.last.size if witness.last else None
+        many = _Many()
+        async for verified in verifier.jobs(yard, arrays.opened(yard, jobs)):
+            many.add(verified)
+    if not many.documents:
+        raise PodyardError(Code.NOT_FOUND, f"No job has run to its end in {some_id} yet.")
+    return many
 
 
 def _described(verified: Verified) -> dict[str, output.Cell]:
@@ -285,19 +325,3 @@ def _read_trust(trust: Path | None) -> str:
             "and pass it with --trust FILE.",
         )
     return disk.read_text_within(path, MIB, "a key")
-
-
-async def _ask_yard(
-    job_id: str, org: str | None, trusted: str, witness: Witness, require_hardware: bool
-) -> Verified:
-    async with podyard.connect(org) as yard:
-        if (job := await yard.get(job_id := await job_id_of(yard, job_id))).ended:
-            await yard.wait(job)
-        certificate = msgspec.json.encode(await yard.certificate(job_id))
-        verified = verify_certificate(certificate, trusted, require_hardware=require_hardware)
-        if verified.predicate.get("job") != job_id:
-            raise PodyardError(
-                Code.NOT_VERIFIED, f"The yard sent another job's certificate for {job_id}."
-            )
-        await witness.accept(verified.checkpoint, yard.consistency_proof)
-        return verified

@@ -1,4 +1,4 @@
-"""`podyard wait`, `logs`, `stop`, `pull` and `keep`."""
+"""`podyard wait`, `logs`, `stop`, `extend`, `pull` and `keep`."""
 
 import asyncio
 import sys
@@ -11,36 +11,38 @@ from cyclopts import Parameter
 
 import podyard
 from podyard.base.errors import Code, PodyardError
+from podyard.base.units import format_duration, parse_duration
 from podyard.client import Client
-from podyard.client.transfers import Progress
 from podyard.messages.facts import CERTIFICATE_NAME, State
 from podyard.messages.replies import Job
 from podyard.messages.requests import MAX_JOB_IDS
 from podyard_cli import output
-from podyard_cli.jobs import bookings, job_views
-from podyard_cli.jobs.naming import job_id_of
+from podyard_cli.jobs import arrays, bookings, following, job_views
+from podyard_cli.jobs.naming import JobName, job_id_of
 from podyard_cli.options import Json, Labels, Org, pairs
 
-JobId = Annotated[str, Parameter(name="ID", help="A job, by its id or name, or a booking.")]
+JobId = Annotated[
+    str, Parameter(name="ID", help="A job or an array, by its id or name, or a booking.")
+]
 JobIds = Annotated[
-    str, Parameter(name="ID", help="Jobs, by id or name. A booking stands for its jobs.")
+    str, Parameter(name="ID", help="Jobs or arrays, by id or name. A booking stands for its jobs.")
 ]
 
 
 async def wait(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> int:
     """Wait until jobs have ended, are charged and are certified. Exits 0 if all succeeded.
 
-    It exits 1 if the labels match no job, or a booking has none.
+    For an array it prints its jobs. It exits 1 if the labels match no job, or a booking has none.
 
     Example: `podyard wait --label run=nightly`
     """
     async with podyard.connect(org) as yard:
         ids = await _whole_ids(yard, ids)
         jobs = await _until_settled(yard, await _select(yard, ids, label))
-    if json:
-        output.print_json(jobs)
-    elif jobs:
-        job_views.report(jobs)
+        if json:
+            await output.print_json_list(arrays.opened(yard, jobs))
+        elif jobs:
+            await arrays.report(yard, jobs)
     lacks = _unmatched(ids, label, jobs)
     for lack in lacks:
         output.complain(lack)
@@ -60,6 +62,7 @@ async def stop(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
         ended = [await yard.stop_booking(each) for each in ids if bookings.is_booking(each)]
         if label:
             await yard.stop_many(pairs(label))
+            chosen = await _without_colleagues_jobs(yard, chosen, ids)
         # The queued go first, or each would start as the one before it stopped.
         for job in sorted(chosen, key=lambda job: job.state != State.QUEUED):
             if job.id in ids and not job.ended:
@@ -80,6 +83,38 @@ async def stop(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
         output.tell("No job matches.")
 
 
+async def extend(
+    job: JobName,
+    duration: Annotated[
+        str, Parameter(allow_leading_hyphen=True, help="Such as `30min` or `2h`, or minutes.")
+    ],
+    /,
+    *,
+    key: Annotated[str | None, Parameter(help="The same key never adds twice.")] = None,
+    org: Org = None,
+    json: Json = False,
+) -> None:
+    """Add to the limit of a job that has not ended, or of each such job of an array.
+
+    If that is refused, the job runs on with the limit that it had.
+
+    Example: `podyard extend job-7k2m9qx4ab 2h`
+    """
+    by_s = parse_duration(duration.removeprefix("+"), bare="m")
+    if bookings.is_booking(job):
+        raise PodyardError(
+            Code.BAD_REQUEST, "A booking cannot be extended. Make another that starts at its end."
+        )
+    async with podyard.connect(org) as yard:
+        extended = await yard.extend(await job_id_of(yard, job), by_s, key=key)
+    if json:
+        output.print_json(extended)
+    elif extended.limit_s:
+        output.show(f"{extended.id} now has a limit of {format_duration(extended.limit_s)}.")
+    else:
+        output.show(f"{extended.id} has {format_duration(by_s)} more.")
+
+
 async def logs(
     job_id: JobId,
     /,
@@ -89,6 +124,8 @@ async def logs(
     json: Json = False,
 ) -> None:
     """Print a job's log, byte for byte; for a booking, its jobs' logs one after another.
+
+    For an array, each job's log is under a line with its id, which ends in its index.
 
     Example: `podyard logs -f job-7k2m9qx4ab`
     """
@@ -106,7 +143,9 @@ async def logs(
 
 
 async def pull(
-    job_id: Annotated[str | None, Parameter(name="ID", help="A job, or a booking.")] = None,
+    job_id: Annotated[
+        str | None, Parameter(name="ID", help="A job, an array or a booking.")
+    ] = None,
     folder: Annotated[Path | None, Parameter(name="DIR", help="By default, the id.")] = None,
     /,
     *,
@@ -117,6 +156,7 @@ async def pull(
     """Fetch a job's outputs, log and certificate, whatever its outcome, or its outputs so far.
 
     For a booking, or with --label in place of ID, each job that has run to its end gets a folder.
+    For an array, that folder's name is the job's index.
 
     Example: `podyard pull job-7k2m9qx4ab results`
     """
@@ -127,22 +167,22 @@ async def pull(
     async with podyard.connect(org) as yard:
         job_id = job_id and await job_id_of(yard, job_id)
         folder = folder or Path(job_id or ".")
-        with output.bars() as progress:
-            if job_id and not bookings.is_booking(job_id):
-                paths = await yard.pull(job_id, folder, progress)
-                lack = "is still running: these are its files so far, with no certificate"
-                if not paths[:-1] and (await yard.get(job_id)).ended:
-                    lack = "never ran, so it has no outputs and no certificate"
-            else:
-                jobs = await _select(yard, (job_id,) if job_id else (), label)
-                paths = await _pull_each(yard, jobs, folder, progress)
-                lack = "has had no job run to its end, so it has no outputs and no certificate"
+        jobs = await _select(yard, (job_id,) if job_id else (), label)
+        lack = "has had no job run to its end, so it has no outputs and no certificate"
+        if not job_id or bookings.is_booking(job_id):
+            pulling = _pull_each(yard, jobs, folder)
+        else:
+            pulling = _pull_one(yard, jobs[0], folder)
+        names = [str(path.relative_to(folder)) async for path in pulling]
+        if [job.id for job in jobs if not job.is_array] == [job_id]:
+            lack = "is still running: these are its files so far, with no certificate"
+            if not names[:-1] and (await yard.get(jobs[0].id)).ended:
+                lack = "never ran, so it has no outputs and no certificate"
     if json:
-        names = [path.relative_to(folder) for path in paths]
         output.print_json({"id": job_id, "folder": folder, "files": names})
     else:
-        print("".join(f"{output.text(str(path)).plain}\n" for path in paths), end="")
-    if not paths or paths[-1].name != CERTIFICATE_NAME:
+        sys.stdout.writelines(f"{output.text(str(folder / name)).plain}\n" for name in names)
+    if not names or Path(names[-1]).name != CERTIFICATE_NAME:
         output.tell(f"{job_id or ' '.join(label or ())} {lack}.")
 
 
@@ -157,7 +197,8 @@ async def keep(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
     if json:
         output.print_json(jobs[0] if len(ids) == len(jobs) == 1 else jobs)
     else:
-        output.tell(f"The files of {len(jobs):,} job{'s' * (len(jobs) != 1)} will not expire.")
+        count = sum(job.size or 1 for job in jobs)
+        output.tell(f"The files of {count:,} job{'s' * (count != 1)} will not expire.")
 
 
 async def _whole_ids(yard: Client, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -168,18 +209,44 @@ async def _logs(yard: Client, some_id: str, follow: bool) -> AsyncIterator[bytes
     for job in await _select(yard, (some_id,), None):
         if job.id != some_id:
             output.tell(f"==> {job.id} <==")
-        async for data in yard.logs(job.id, follow=follow):
-            yield data
+        if job.is_array:
+            async for data in arrays.logs(yard, job, follow):
+                yield data
+        else:
+            async for page in following.pages_across_attempts(yard, job, follow=follow):
+                yield page.data
 
 
-async def _pull_each(yard: Client, jobs: list[Job], folder: Path, progress: Progress) -> list[Path]:
-    paths = []
+async def _pull_each(yard: Client, jobs: list[Job], folder: Path) -> AsyncIterator[Path]:
     for job in jobs:
-        if not job.ended:
+        if not (job.ended or job.is_array):
             output.tell(f"{job.id} is still {job.state}, and is left out.")
-        elif (await yard.wait(job)).certified:
-            paths += await yard.pull(job.id, folder / job.id, progress)
-    return paths
+        elif job.is_array or (await yard.wait(job)).certified:
+            async for path in _pull_one(yard, job, folder / job.id):
+                yield path
+
+
+async def _pull_one(yard: Client, job: Job, folder: Path) -> AsyncIterator[Path]:
+    if job.is_array:
+        async for path in arrays.pull(yard, job, folder):
+            yield path
+        return
+    with output.bars() as progress:
+        paths = await yard.pull(job.id, folder, progress)
+    for path in paths:
+        yield path
+
+
+async def _without_colleagues_jobs(
+    yard: Client, jobs: list[Job], named: tuple[str, ...]
+) -> list[Job]:
+    """A label stops only a member's own jobs, so there is no end to wait for in the others."""
+    if (me := await yard.whoami()).role == "admin":
+        return jobs
+    own = [job for job in jobs if job.user == me.user or job.id in named or job.booking in named]
+    if others := sum(not job.ended for job in jobs) - sum(not job.ended for job in own):
+        output.tell(f"Other users' jobs with those labels are left alone: {others:,}.")
+    return own
 
 
 async def _select(yard: Client, ids: tuple[str, ...], labels: list[str] | None) -> list[Job]:
@@ -210,8 +277,8 @@ def _unmatched(ids: tuple[str, ...], labels: list[str] | None, jobs: list[Job]) 
 
 async def _until_settled(yard: Client, jobs: list[Job]) -> list[Job]:
     if len(jobs) == 1:
-        with output.waiting(job_views.progress_line(jobs[0])) as say:
-            return [await yard.wait(jobs[0].id, lambda job: say(job_views.progress_line(job)))]
+        with job_views.watching(jobs[0]) as on_change:
+            return [await yard.wait(jobs[0].id, on_change)]
 
     async def wait_for(job: Job) -> Job:
         return job if job.settled else await yard.wait(job.id)

@@ -2,7 +2,8 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, tzinfo
 
 from rich.text import Text
@@ -15,7 +16,8 @@ from podyard.messages.scheduling import Booking
 from podyard_cli import output
 
 _CARDS_SHOWN = 16
-_REPORTED = 20
+REPORTED = 20
+_ARRAY_QUIET_S = 10
 _COLOURS = {
     State.QUEUED: "yellow",
     State.STARTING: "cyan",
@@ -73,13 +75,38 @@ def local_time(time: datetime | None, zone: tzinfo | None = None) -> str | None:
 
 
 def total(jobs: Sequence[Job]) -> str:
-    """Such as `400 jobs: 2 running, 398 succeeded.`"""
-    counts = Counter(job.state for job in jobs)
-    by_state = ", ".join(f"{counts[each]:,} {each}" for each in State if counts[each])
-    return f"{len(jobs):,} job{'s' * (len(jobs) != 1)}: {by_state}."
+    """Such as `400 jobs: 2 running, 398 succeeded.` An array counts as one."""
+    arrays = sum(job.is_array for job in jobs)
+    kinds = {"job": len(jobs) - arrays, "array": arrays}
+    what = " and ".join(_counted(count, kind) for kind, count in kinds.items() if count)
+    return f"{what}: {_by_state(Counter(job.state for job in jobs))}."
+
+
+def tally(counts: Mapping[State, int]) -> str:
+    """Such as `400 jobs: 2 running, 398 succeeded`."""
+    return f"{_counted(sum(counts.values()), 'job')}: {_by_state(counts)}"
+
+
+def _by_state(counts: Mapping[State, int]) -> str:
+    return ", ".join(f"{counts[each]:,} {each}" for each in State if counts.get(each))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def watching(job: Job) -> Iterator[Callable[[Job], None]]:
+    """Shows how a job or an array stands, as the yielded function is told of it."""
+    quiet_s = _ARRAY_QUIET_S if job.is_array else 0
+    with output.waiting(progress_line(job), quiet_s=quiet_s) as say:
+        yield lambda news: say(progress_line(news))
 
 
 def progress_line(job: Job) -> str:
+    if job.states and not job.ended:
+        why = job.reason if job.state == State.QUEUED else None
+        return f"{job.id} has {tally(job.states)}. {why or ''}".strip()
     if job.state == State.QUEUED:
         return f"{job.id} is queued. {job.reason or ''}".strip()
     if job.ended:
@@ -99,10 +126,12 @@ def show_job(job: Job, zone: tzinfo | None = None) -> None:
         charge = f"{job.currency} {job.charge} for {format_duration(job.billed_s or 0)}"
     output.show_fields(
         {
-            "job": job.id,
+            "array" if job.is_array else "job": job.id,
+            "index": job.array and f"{job.index} of the array {job.array}",
             "name": job.name,
             "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
             "state": state(job),
+            "has": tally(job.states) if job.states else None,
             "reason": job.reason,
             "task": job.task,
             "command": shlex.join(job.command or []),
@@ -112,6 +141,8 @@ def show_job(job: Job, zone: tzinfo | None = None) -> None:
             "volumes": " ".join(job.volumes),
             "secrets": " ".join(job.secrets),
             "resumes": job.resumes and f"from the checkpoint of {job.resumes}",
+            "after": " ".join(job.after),
+            "after any": " ".join(job.after_any),
             "gpu": devices(job) + place(job),
             "wraparound": _wraparound(job),
             "booking": job.booking,
@@ -120,6 +151,8 @@ def show_job(job: Job, zone: tzinfo | None = None) -> None:
             "limit": job.limit_s and format_duration(job.limit_s)
             if job.task != "instance"
             else None,
+            "retries": f"up to {job.retries}" if job.retries else None,
+            "preemptible": "yes" if job.preemptible else None,
             "attempts": job.attempts if job.attempts > 1 else None,
             "submitted": f"{local_time(job.submitted_at, zone)} by {job.user}",
             "expected": local_time(job.expected_start, zone),
@@ -143,7 +176,9 @@ def show_jobs(jobs: Sequence[Job], zone: tzinfo | None = None) -> None:
     columns: dict[str, list[output.Cell]] = {
         "JOB": [job.id for job in jobs],
         "NAME*": [job.name for job in jobs],
+        "USER": [job.user for job in jobs],
         "STATE": [state(job) for job in jobs],
+        "ARRAY*": [tally(job.states) if job.states else None for job in jobs],
         "TASK": [job.task for job in jobs],
         "GPU": [devices(job) for job in jobs],
         "BILLED>": [None if j.billed_s is None else format_duration(j.billed_s) for j in jobs],
@@ -155,17 +190,23 @@ def show_jobs(jobs: Sequence[Job], zone: tzinfo | None = None) -> None:
     output.show_table(list(columns), zip(*columns.values(), strict=True))
 
 
-def report(jobs: Sequence[Job], zone: tzinfo | None = None) -> None:
-    """How jobs ended. Of many, a few are shown, and first those that did not succeed."""
-    if len(jobs) == 1:
+def report(
+    jobs: Sequence[Job], zone: tzinfo | None = None, *, counts: Mapping[State, int] | None = None
+) -> None:
+    """How jobs ended. Of many, a few are shown, and first those that did not succeed.
+
+    If `jobs` are only some of them, `counts` has all.
+    """
+    how_many = sum(counts.values()) if counts else len(jobs)
+    if how_many == len(jobs) == 1:
         show_job(jobs[0], zone)
         return
-    if len(jobs) <= _REPORTED:
+    if how_many <= REPORTED:
         show_jobs(jobs, zone)
     else:
         worst_first = sorted(
             jobs, key=lambda job: (job.state == State.SUCCEEDED, job.state == State.STOPPED)
         )
-        show_jobs(worst_first[:_REPORTED], zone)
-        output.tell(f"... and {len(jobs) - _REPORTED:,} more. --json lists them all.")
-    output.tell(total(jobs))
+        show_jobs(worst_first[:REPORTED], zone)
+        output.tell(f"... and {how_many - REPORTED:,} more. --json lists them all.")
+    output.tell(f"{tally(counts)}." if counts else total(jobs))

@@ -18,7 +18,7 @@ from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import Kernel
 from podyard_cli import output
-from podyard_cli.jobs import bookings, job_views
+from podyard_cli.jobs import arrays, bookings, job_views
 from podyard_cli.options import Count, JobOptions, Json, Org
 from podyard_cli.shape_options import one_or_two
 
@@ -124,7 +124,7 @@ async def _compute(
     trial = convert(fields | {"task": task | stand_ins}, JobRequest).task
     assert isinstance(trial, Kernel)
     trial.result_shape(shapes)
-    _check_destination(out, options.detach)
+    _check_destination(out, is_needed=not (options.detach or options.sweep.array))
 
     async with podyard.connect(org) as yard:
         with output.bars() as progress:
@@ -134,8 +134,9 @@ async def _compute(
         if not options.detach:
             job = await _see_through(yard, job)
         if out and job.state == State.SUCCEEDED:
+            first = await anext(arrays.opened(yard, [job]))  # An array's jobs all give the same.
             with output.bars() as progress:
-                await yard.download(job.id, f"{OUTPUTS}/{RESULT_NAME}", out, progress)
+                await yard.download(first.id, f"{OUTPUTS}/{RESULT_NAME}", out, progress)
             output.tell(f"wrote {out}")
         elif options.detach:
             output.tell(f"`podyard wait {job.id}`, then `podyard pull {job.id}`, gets the result.")
@@ -149,21 +150,23 @@ async def _see_through(yard: Client, job: Job) -> Job:
     """Wait for a job and repeat its log. Ctrl-C stops the job, not only the wait."""
     job_views.announce(job)
     try:
-        with output.waiting(job_views.progress_line(job)) as say:
-            job = await yard.wait(job, lambda news: say(job_views.progress_line(news)))
+        with job_views.watching(job) as on_change:
+            job = await yard.wait(job, on_change)
     except asyncio.CancelledError:
         output.tell(f"stopping {job.id}")
         await yard.stop(job.id)
         raise
+    if job.is_array:
+        return job
     log = b"".join([data async for data in yard.logs(job.id)])
     for line in log.decode(errors="replace").splitlines():
         output.tell(line)
     return job
 
 
-def _check_destination(out: Path | None, detach: bool) -> None:
+def _check_destination(out: Path | None, *, is_needed: bool) -> None:
     if out is None:
-        if not detach:
+        if is_needed:
             raise PodyardError(Code.BAD_REQUEST, "Say where the result goes, with -o FILE.npy.")
         return
     if not _can_write(out):

@@ -12,7 +12,7 @@ JobName = Annotated[str, Parameter(name="JOB", help="Its id, the start of that, 
 
 
 def is_an_id(given: str) -> bool:
-    return re.fullmatch(r"job-[0-9a-z]{10}", given) is not None
+    return re.fullmatch(r"job-[0-9a-z]{10}(_[0-9]+)?", given) is not None
 
 
 async def job_id_of(yard: Client, given: str) -> str:

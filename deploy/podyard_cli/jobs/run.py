@@ -15,7 +15,7 @@ from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import BASE_IMAGE
 from podyard_cli import output
-from podyard_cli.jobs import bookings, following, job_views, program_options
+from podyard_cli.jobs import arrays, bookings, following, job_views, program_options
 from podyard_cli.jobs.forward import Forwarder, parse_ports
 from podyard_cli.jobs.naming import JobName
 from podyard_cli.jobs.program_options import ProgramOptions
@@ -42,7 +42,8 @@ def run(
 
     The command follows `--`; without one, a container image runs its own. All that follows
     FILE.py[::NAME] is the app's. This exits with the job's own status, 124 at its limit, 130 when
-    stopped, and otherwise 125. If the terminal closes, the job runs on.
+    stopped, and otherwise 125. If the terminal closes, the job runs on. An array shows its
+    progress in place of output, and exits with 0 if all its jobs succeed, and else with 1.
 
     Example: `podyard run --gpu h100 --limit 60 . -- python train.py`
 
@@ -129,6 +130,8 @@ def _start(
         )
     if (given.interactive or given.tty) and options.detach:
         raise _usage("-i and -t last only while this waits. After --detach, use `podyard exec`.")
+    if "array" in request and (given.publish or given.interactive or given.tty):
+        raise _usage("-i, -t and --publish lead to one job, so they do not go with --array.")
     sources, ports = given.sources(), [parse_ports(each) for each in given.publish or ()]
 
     async def start() -> int:
@@ -153,6 +156,8 @@ def _start(
                     if json:
                         output.print_json(await yard.get(job.id))
                     return left.status
+            if job.is_array and not json:
+                await arrays.show_failures(yard, job)
         output.print_json(job) if json else output.tell(following.summary(job))
         return following.exit_status(job)
 

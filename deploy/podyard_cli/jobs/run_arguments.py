@@ -15,7 +15,16 @@ HUNG_UP, UNREAD = 129, 141
 """The job runs on. These are the statuses after SIGHUP and SIGPIPE."""
 
 _APP = re.compile(r"[^-=][^=]*\.py(::.*)?")
-_TAKE_ANY_TEXT = "--name", "--key", "--volume", "-v", "--secret", "--entrypoint"
+_TAKE_ANY_TEXT = (
+    "--name",
+    "--key",
+    "--volume",
+    "-v",
+    "--secret",
+    "--entrypoint",
+    "--after",
+    "--after-any",
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`podyard status`."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,9 +9,10 @@ from cyclopts import Parameter
 import podyard
 from podyard.base.errors import Code, PodyardError
 from podyard.client import Client
+from podyard.messages.facts import State
 from podyard.messages.replies import Job, Pool
 from podyard_cli import output
-from podyard_cli.jobs import bookings, job_views
+from podyard_cli.jobs import arrays, bookings, job_views
 from podyard_cli.options import Count, Json, Labels, Org, pairs
 
 _SHOWN = 50
@@ -24,6 +26,9 @@ async def status(
     *,
     state: str | None = None,
     label: Labels = None,
+    user: str | None = None,
+    mine: Annotated[bool, Parameter(show_default=False)] = False,
+    array: str | None = None,
     instances: bool = False,
     pools: bool = False,
     last: Count | None = None,
@@ -31,16 +36,22 @@ async def status(
     org: Org = None,
     json: Json = False,
 ) -> None:
-    """Show a job, a booking, the org's jobs, or the pools.
+    """Show a job, an array, a booking, the org's jobs, or the pools.
 
     Example: `podyard status --state running`
 
     Parameters
     ----------
     job_id
-        A job or a booking. Without one, the org's jobs are listed, newest first.
+        A job, an array or a booking. Without one, the org's jobs are listed, newest first.
     state
         Only jobs in this state, such as `queued` or `succeeded`.
+    user
+        Only this user's jobs.
+    mine
+        Only your own jobs.
+    array
+        List this array's jobs, by index. Otherwise an array is one row.
     instances
         List the jobs that are instances of the org's groups, which are otherwise left out.
     pools
@@ -50,10 +61,18 @@ async def status(
     watch
         Keep it up to date until Ctrl-C.
     """
-    if sum(map(bool, (job_id, pools, state or label or instances))) > 1:
+    filtered = bool(state or label or instances or user or mine)
+    if sum(map(bool, (job_id, pools, filtered or array))) > 1:
         raise PodyardError(
-            Code.BAD_REQUEST, "Give an ID, or --pools, or any of --state, --label and --instances."
+            Code.BAD_REQUEST,
+            "Give an ID, or --pools, or any of --state, --label, --user, --mine and --instances. "
+            "To list an array's jobs, give --array ID.",
         )
+    if user and mine:
+        raise PodyardError(Code.BAD_REQUEST, "Give --user or --mine, and not both.")
+    if array and (label or instances or user or mine):
+        raise PodyardError(Code.BAD_REQUEST, "An array's jobs can be picked only by --state.")
+    state = state and state.strip().lower()
     if watch and json:
         raise PodyardError(Code.BAD_REQUEST, "--json prints one document, so it cannot watch.")
 
@@ -63,16 +82,19 @@ async def status(
         elif job_id:
             job = await yard.find(job_id)
             output.print_json(job) if json else job_views.show_job(job)
+            if job.is_array and not json:
+                await arrays.show_failures(yard, job)
+        elif array:
+            await _list_array(yard, await yard.find(array), state, last, json)
         elif pools:
             found = await yard.pools()
             output.print_json(found) if json else _show_pools(found)
         else:
-            filtered, shown = bool(state or label or instances), last or _SHOWN
+            shown = last or _SHOWN
             most = last if json else max(shown, _COUNTED if filtered else 0)
             more = False
             jobs: list[Job] = []
-            wanted = state and state.strip().lower(), pairs(label)
-            async for job in yard.jobs(*wanted, instances=instances):
+            async for job in yard.jobs(state, pairs(label), instances=instances, user=user):
                 if more := len(jobs) == most:
                     break
                 jobs.append(job)
@@ -81,6 +103,8 @@ async def status(
                 await _mention_instances(yard)
 
     async with podyard.connect(org) as yard:
+        if mine:
+            user = (await yard.whoami()).user
         if not watch:
             return await show()
         with output.screen() as frame:
@@ -88,6 +112,31 @@ async def status(
                 with frame():
                     await show()
                 await asyncio.sleep(1)
+
+
+async def _list_array(
+    yard: Client, array: Job, state: str | None, most: int | None, json: bool
+) -> None:
+    if not array.states:
+        raise PodyardError(Code.BAD_REQUEST, f"{array.id} is one job, and not an array.")
+    jobs = yard.jobs(state, array=array.id)
+
+    async def first(count: int) -> AsyncIterator[Job]:
+        while count and (job := await anext(jobs, None)):
+            count -= 1
+            yield job
+
+    if json:
+        await output.print_json_list(first(most) if most else jobs)
+        return
+    shown = [job async for job in first(most or _SHOWN)]
+    output.tell(f"{job_views.tally(array.states)}.")
+    if not shown:
+        output.tell("No job matches.")
+        return
+    job_views.show_jobs(shown)
+    if len(shown) < (array.states.get(State(state), 0) if state else array.size or 0):
+        output.tell(f"These are the first {len(shown):,}. --last N shows more.")
 
 
 def _show_list(jobs: list[Job], shown: int, more: bool, filtered: bool) -> None:

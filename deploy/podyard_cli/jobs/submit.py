@@ -16,19 +16,23 @@ from podyard.messages.requests import JobRequest
 from podyard_cli import output
 from podyard_cli.jobs import bookings, job_views
 from podyard_cli.jobs.request_files import Item, parse_requests
-from podyard_cli.options import Json, Org
+from podyard_cli.options import Json, Org, SweepOptions
 
 _AT_ONCE = 1024
+_AS_WRITTEN = SweepOptions()
 
 
 async def submit(
     file: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
+    sweep: SweepOptions = _AS_WRITTEN,
     org: Org = None,
     json: Json = False,
 ) -> int:
     """Publish job requests. One that is refused does not hold up the others.
+
+    Options apply to every request. Dependencies are added to its own, and the rest replace its own.
 
     Example: `echo '{"gpu": "l4", "task": {"kind": "sleep", "seconds": 5}}' | podyard submit -`
 
@@ -38,10 +42,12 @@ async def submit(
         One JSON object, an array or JSON Lines; `-` is stdin. An array in a task may be
         `{"path": "a.npy"}`, from the file's folder or else the current one, and is uploaded.
     """
+    given = sweep.given()
     if file == "-":
         items = parse_requests(disk.decode_text(sys.stdin.buffer.read()), "stdin")
     else:
         items = parse_requests(disk.read_text(Path(file)), file)
+    items = [Item(item.place, _with_options(item.value, given)) for item in items]
 
     results: list[Job | PodyardError] = []
     async with podyard.connect(org) as yard:
@@ -67,6 +73,16 @@ async def submit(
     if 0 < len(refusals) < len(results):
         output.tell(f"{len(results) - len(refusals):,} submitted, {len(refusals):,} refused.")
     return max((2 if refusal.code in BAD_INPUT else 1 for refusal in refusals), default=0)
+
+
+def _with_options(request: Any, given: dict[str, Any]) -> Any:
+    if not isinstance(request, dict):
+        return request
+    merged = request | given
+    for name in given.keys() & request.keys() & {"after", "after_any"}:
+        own = request[name]  # If it is no list, it stays, to be refused.
+        merged[name] = own + given[name] if isinstance(own, list) else own
+    return merged
 
 
 async def _submit(yard: Client, items: list[Item]) -> list[Job | PodyardError]:

@@ -20,6 +20,7 @@ from podyard.messages.scheduling import Drain
 from podyard.runtime.logs import Renderer
 from podyard_cli import output
 from podyard_cli.money.balance import show_balance
+from podyard_cli.money.quotas import org_quota
 from podyard_cli.options import Json
 from podyard_cli.yard import backups, machines
 from podyard_launcher.admin import operate
@@ -31,6 +32,7 @@ org_app = app.command(App(name="org", help="Add and list orgs."))
 user_app = app.command(App(name="user", help="Add and remove an org's users."))
 for _command in (machines.worker_app, machines.cluster_app, backups.backup, backups.restore):
     app.command(_command)
+app.command(org_quota, name="quota")
 
 _Service = Literal[
     "bus",

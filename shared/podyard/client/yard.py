@@ -22,9 +22,11 @@ from podyard.bus import bearer
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
 from podyard.client import transfers
+from podyard.client.arrays import in_order
 from podyard.client.earlier_pulls import make_room
 from podyard.client.notes import to_stderr
 from podyard.client.programs import ProgramClient
+from podyard.client.quotas import QuotaClient
 from podyard.client.remote_folders import RemoteFolder, writing_into
 from podyard.client.submitting import submit_in_batches, with_a_key
 from podyard.client.transfers import Progress
@@ -34,11 +36,12 @@ from podyard.domain import job_logs
 from podyard.domain.bundles import output_name
 from podyard.messages import api, folders
 from podyard.messages.accounts import GetInvoice, Invoice, Statement, whole_statement
-from podyard.messages.facts import LOG_NAME, OUTPUTS, State
+from podyard.messages.facts import CERTIFICATE_NAME, LOG_NAME, OUTPUTS, State
 from podyard.messages.identity import Token
 from podyard.messages.replies import AttemptFiles, Balance, Job, Page, Pool
 from podyard.messages.requests import (
     ComputeCall,
+    Extend,
     FindJob,
     GetCertificate,
     GetConsistency,
@@ -74,7 +77,7 @@ def connect(
     return Client(org, url, creds, home)
 
 
-class Client(ProgramClient, VolumeClient):
+class Client(ProgramClient, QuotaClient, VolumeClient):
     """Every method raises `PodyardError` if it is refused, and rides out a restart of a service."""
 
     def __init__(
@@ -137,6 +140,11 @@ class Client(ProgramClient, VolumeClient):
         asked = convert({"id": job_id, "resume": resume, "changes": keyed}, Rerun)
         return await self._bus.ask(api.RERUN, asked)
 
+    async def extend(self, job_id: str, by_s: int, *, key: str | None = None) -> Job:
+        """Add to the limit of a job that has not ended. The same `key` never adds twice."""
+        asked = {"id": job_id, "by_s": by_s, "key": key or secrets.token_urlsafe(15)}
+        return await self._bus.ask(api.EXTEND, convert(asked, Extend))
+
     async def keep(self, job_id: str) -> Job:
         """Keep a job's files until they are freed."""
         return await self._bus.ask(api.KEEP, JobId(job_id))
@@ -165,10 +173,24 @@ class Client(ProgramClient, VolumeClient):
         booking: str | None = None,
         *,
         instances: bool = False,
+        user: str | None = None,
+        array: str | None = None,
     ) -> AsyncIterator[Job]:
-        """The org's jobs, newest first, or else those that are its groups' instances."""
-        wanted = {"state": state, "labels": dict(labels or {}), "booking": booking}
-        asked = convert(wanted | {"instances": instances, "limit": 500}, ListJobs)
+        """The org's jobs, newest first, or else those that are its groups' instances.
+
+        An array is listed as one. With `array`, its jobs are listed by index, and of the other
+        filters only `state` applies.
+        """
+        wanted = {
+            "state": state,
+            "labels": dict(labels or {}),
+            "booking": booking,
+            "instances": instances,
+            "user": user,
+            "array": array,
+            "limit": 500,
+        }
+        asked = convert(wanted, ListJobs)
         while True:
             page = await self._bus.ask(api.LIST, asked)
             for job in page.jobs:
@@ -242,22 +264,47 @@ class Client(ProgramClient, VolumeClient):
         self, job_id: str, folder: _Path, progress: Progress | None = None
     ) -> list[Path]:
         """Write a job's outputs, log and certificate, and return the files' paths. One that is
-        running has its outputs and log so far, and no certificate."""
-        if not (job := await self.get(job_id)).ended:
+        running has its outputs and log so far, and no certificate. See also `pull_array`."""
+        if (job := await self.get(job_id)).is_array:
+            return [path async for _, paths in self.pull_array(job_id, folder) for path in paths]
+        if not job.ended:
             try:
                 return await self._pull_so_far(job_id, Path(folder), progress)
             except PodyardError as error:
                 if error.code != Code.STREAM_CLOSED:  # Else it has ended meanwhile.
                     raise
-        job = await self.wait(job)
+        return await self._pull_settled(await self.wait(job), Path(folder), progress)
+
+    async def pull_array(
+        self, array_id: str, folder: _Path
+    ) -> AsyncIterator[tuple[Job, list[Path]]]:
+        """Write `folder/INDEX/` for each job of an array that has run to its end, and yield that
+        job with its files' paths. Several are fetched at once."""
+        root = Path(folder)
+        if (root / CERTIFICATE_NAME).exists():
+            make_room(root, array_id, ())
+
+        async def pull_one(job: Job) -> list[Path]:
+            job = job if job.settled else await self.wait(job)
+            if not job.certified:
+                return []
+            return await self._pull_settled(job, root / str(job.index), None)
+
+        ended = (job async for job in self.jobs(array=array_id) if job.ended and job.attempts)
+        async with in_order(ended, pull_one) as pulled:
+            async for job, paths in pulled:
+                if paths:
+                    yield job, paths
+
+    async def _pull_settled(self, job: Job, root: Path, progress: Progress | None) -> list[Path]:
         try:
-            attempts = (await self._bus.ask(api.LIST_FILES, JobId(job_id))).attempts
+            attempts = (await self._bus.ask(api.LIST_FILES, JobId(job.id))).attempts
         except PodyardError as error:
             if error.code != Code.EXPIRED or not job.certified:
                 raise
-            kept = await transfers.pull_certificate(self._bus, job_id, None, Path(folder))
+            kept = await transfers.pull_certificate(self._bus, job.id, None, root)
             raise PodyardError(error.code, f"{error} It is now in {kept}.") from None
-        return await transfers.pull(self._bus, job_id, attempts, Path(folder), progress)
+        return await transfers.pull(self._bus, job.id, attempts, root, progress)
 
     async def _pull_so_far(self, job_id: str, root: Path, progress: Progress | None) -> list[Path]:
         asks = (
@@ -288,20 +335,40 @@ class Client(ProgramClient, VolumeClient):
 
     async def logs(self, job_id: str, *, follow: bool = False) -> AsyncIterator[bytes]:
         """The latest attempt's log so far; with `follow`, all that the job writes until it ends."""
-        async for page in self._log_pages(job_id, follow):
+        async for page in self.log_pages(await self.get(job_id), follow=follow):
             yield page.data
 
     async def output(
         self, job_id: str, *, follow: bool = False
     ) -> AsyncIterator[tuple[int, bytes]]:
         """The same, with each piece's stream: 1 for stdout and 2 for stderr."""
-        async for page in self._log_pages(job_id, follow):
+        async for page in self.log_pages(await self.get(job_id), follow=follow):
             for piece in job_logs.split(page):
                 yield piece
 
-    async def _log_pages(self, job_id: str, follow: bool) -> AsyncIterator[Page]:
+    async def array_logs(
+        self, array_id: str, *, follow: bool = False
+    ) -> AsyncIterator[tuple[Job, bytes]]:
+        """The logs of an array's jobs, by index, each piece with its job. With `follow`, each is
+        followed to its end before the next begins."""
+
+        async def begin(job: Job) -> tuple[Page | None, AsyncIterator[Page]]:
+            pages = self.log_pages(job, follow=follow and not job.ended)
+            return await anext(pages, None) if job.ended else None, pages
+
+        jobs = self.jobs(array=array_id)
+        with_logs = (job async for job in jobs if job.attempts or (follow and not job.ended))
+        async with in_order(with_logs, begin) as begun:
+            async for job, (first, rest) in begun:
+                if first:
+                    yield job, first.data
+                async for page in rest:
+                    yield job, page.data
+
+    async def log_pages(self, job: Job, *, follow: bool = False) -> AsyncIterator[Page]:
+        """A log's pages, each with its attempt, from the attempt that `job` was at or awaited."""
+        job_id = job.id
         ask_for = partial(GetLog, job_id, as_written=True, wait=follow)
-        job = await self.get(job_id)
         # The attempt is named, as the first page may be held up until the latest is another.
         awaits_its_next = follow and job.state == State.QUEUED
         asked, pause_s = ask_for(job.attempts + awaits_its_next or None), 0.0

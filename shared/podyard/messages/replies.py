@@ -122,6 +122,10 @@ class Job(Reply, frozen=True, kw_only=True):
     def ended(self) -> bool:
         return self.state not in LIVE
 
+    @property
+    def is_array(self) -> bool:
+        return self.size is not None
+
 
 class JobPage(Reply, frozen=True):
     jobs: list[Job]

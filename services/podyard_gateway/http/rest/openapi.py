@@ -67,6 +67,8 @@ def _operation(
 
 def _parameters(path: str, request: _Schema) -> Iterator[dict[str, Any]]:
     for name, schema in request["properties"].items():
+        if name == _ORG["name"]:  # Every route has it already.
+            continue
         yield {
             "name": name,
             "in": "path" if f"{{{name}}}" in path else "query",

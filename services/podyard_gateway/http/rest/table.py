@@ -1,5 +1,6 @@
 """Every route."""
 
+import dataclasses
 from secrets import token_urlsafe
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from podyard.messages import api, folders, programs, secrets, volumes
 from podyard.messages.api import Endpoint
-from podyard.messages.requests import GetFile, JobRequest, JobRequests, Nothing, Rerun
+from podyard.messages.requests import Extend, GetFile, JobRequest, JobRequests, Nothing, Rerun
 from podyard.messages.scheduling import BookingRequest
 from podyard_gateway.http.rest import attachments, entering, feed, views
 from podyard_gateway.http.rest.route import Route, Visit
@@ -24,7 +25,7 @@ def _relayed(
 
     async def answer(visit: Visit, request: Any) -> Any:
         if (
-            isinstance(request, JobRequest | BookingRequest | volumes.CreateVolume)
+            isinstance(request, JobRequest | Extend | BookingRequest | volumes.CreateVolume)
             and request.key is None
         ):
             request = replace(request, key=token_urlsafe(15))  # It may be sent twice.
@@ -53,6 +54,7 @@ ROUTES = (
         *("POST", "/jobs/exec", "jobs.exec", "Run a command inside your running job, to its end."),
         *(entering.Exec, entering.Executed, entering.execute),
     ),
+    _relayed("POST", "/jobs/extend", api.EXTEND, "Add to a job's limit."),
     _relayed("GET", "/jobs/find", api.FIND, "A job, by the start of its id or by its name."),
     _relayed("GET", "/jobs/{id}", api.GET, "A job."),
     _relayed("POST", "/jobs/{id}/stop", api.STOP, "Ask for a job to end."),
@@ -95,6 +97,12 @@ ROUTES = (
     Route("GET", "/fleet", "fleet.get", "The blocks of hosts.", Nothing, views.Plan, views.plan),
     _relayed("GET", "/hosts", api.HOSTS, "Hosts, with their health and use.", api.ALL_HOSTS),
     _relayed("GET", "/pools", api.POOLS, "Each GPU's price, and how many are free."),
+    _relayed("GET", "/quotas", api.QUOTAS, "The caps on the org and a user, and the use of them."),
+    _relayed("POST", "/quotas", api.SET_USER_QUOTA, "Cap a user, as the org's admin."),
+    dataclasses.replace(
+        _relayed("POST", "/orgs/quota", api.SET_ORG_QUOTA, "Cap an org, as the operator."),
+        name="orgs.set_quota",
+    ),
     _relayed("GET", "/balance", api.BALANCE, "The org's credit."),
     _relayed("GET", "/spending", api.SPENDING, "What the org spent, in equal steps of time."),
     _relayed("GET", "/statement", api.STATEMENT, "A page of a month's top-ups and charges."),

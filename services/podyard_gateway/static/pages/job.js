@@ -3,7 +3,7 @@
 import { download, get, post } from "../api.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
-import { devices, duration, hosts, money, size } from "../format.js";
+import { count, devices, duration, hosts, money, size } from "../format.js";
 import { keepFresh } from "../live.js";
 import { logView } from "../log.js";
 import { badge, card, facts, link, problem, prose, table, tabs } from "../parts.js";
@@ -30,6 +30,11 @@ export function job(page) {
     );
     patch(side, card("Details", details(found)));
 
+    if (found.states) {
+      patch(log, arrayCard(found));
+      settled = found.settled;
+      return;
+    }
     const left = await filesLeft(path, query);
     if (following?.attempt !== attempt) {
       following?.stop();
@@ -62,11 +67,23 @@ function head(found, attempt, stop) {
       h("h1", h("bdi", found.name ?? found.id)),
       badge(found.state),
       h("span.spring"),
-      tries.length > 1 && tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
+      !found.states &&
+        tries.length > 1 &&
+        tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
       LIVE.includes(found.state) && session.mayChange && actionButton("Stop", stop, { confirm }),
     ),
     h("section.card", timeline(found), found.reason && h("p.reason", prose(found.reason))),
   ];
+}
+
+/** An array has no log or files of its own. */
+function arrayCard({ id, states }) {
+  const counts = Object.entries(states).map(([state, jobs]) => [
+    state.replaceAll("_", " "),
+    count(jobs),
+  ]);
+  const more = `Each job's id is \`${id}_INDEX\`. \`podyard status --array ${id}\` lists them.`;
+  return card("An array of jobs", facts(Object.fromEntries(counts)), h("p.faint", prose(more)));
 }
 
 const details = (found) =>

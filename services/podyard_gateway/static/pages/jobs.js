@@ -18,7 +18,7 @@ const STATES = [
   "out_of_credit",
   "lost",
 ];
-const JOB_ID = /^job-[0-9a-z]{10}$/;
+const JOB_ID = /^job-[0-9a-z]{10}(_[0-9]+)?$/;
 
 export function jobs(page) {
   const list = h("div");
