@@ -3,29 +3,27 @@
 import secrets
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
 from podyard.base.decoding import convert
-from podyard.base.errors import Code, PodyardError
+from podyard.base.errors import Code, PodyardError, either
 from podyard.base.home import Home
 from podyard.base.money import parse_cents
-from podyard.messages import api
 from podyard.messages.facts import Role
-from podyard.messages.replies import HostList
-from podyard.messages.requests import AddCredit, Hosts, Nothing
-from podyard.messages.scheduling import Drain
+from podyard.messages.requests import AddCredit
 from podyard.runtime.logs import Renderer
 from podyard_cli import output
 from podyard_cli.money.balance import show_balance
 from podyard_cli.money.quotas import org_quota
 from podyard_cli.options import Json
-from podyard_cli.yard import backups, machines
+from podyard_cli.yard import all_jobs, backups, hosts, machines
 from podyard_launcher.admin import operate
 from podyard_launcher.supervision import processes
-from podyard_launcher.supervision.log_reader import LogReader
+from podyard_launcher.supervision.log_reader import Line, LogReader
 
 app = App(name="admin")
 org_app = app.command(App(name="org", help="Add and list orgs."))
@@ -33,6 +31,15 @@ user_app = app.command(App(name="user", help="Add and remove an org's users."))
 for _command in (machines.worker_app, machines.cluster_app, backups.backup, backups.restore):
     app.command(_command)
 app.command(org_quota, name="quota")
+for _function in (
+    all_jobs.jobs,
+    all_jobs.stop,
+    all_jobs.bump,
+    hosts.hosts,
+    hosts.drain,
+    hosts.resume,
+):
+    app.command(_function)
 
 _Service = Literal[
     "bus",
@@ -66,7 +73,9 @@ def ps(*, json: Json = False) -> None:
 @app.command
 def logs(
     *,
-    job: Annotated[str | None, Parameter(help="Only lines about this job.")] = None,
+    job: Annotated[
+        str | None, Parameter(help="Only lines about this job: its id, or the start of that.")
+    ] = None,
     service: Annotated[_Service | None, Parameter(help="Only this service's.")] = None,
     follow: Annotated[bool, Parameter(alias="-f", help="Go on until Ctrl-C.")] = False,
     json: Json = False,
@@ -78,16 +87,25 @@ def logs(
     reader = LogReader(Home.locate(), job, service)
     if json and follow:
         raise PodyardError(Code.BAD_REQUEST, "--json prints one document, so it cannot follow.")
+    lines: Iterable[Line] = reader.new_lines()
+    if job:
+        lines = list(lines)
+        if len(meant := sorted({each for line in lines for each in reader.jobs_in(line)})) > 1:
+            some = either([*meant[:3], "others"] if meant[3:] else meant)
+            raise PodyardError(Code.BAD_REQUEST, f"{job!r} could be {some}. Give the whole id.")
+        if not lines:
+            output.tell(f"No line is about a job {job!r}.")
     if json:
-        output.print_json(list(reader.new_lines()))
+        output.print_json(list(lines))
         return
     render = Renderer(colour=sys.stdout.isatty())
     while True:
-        for line in reader.new_lines():
+        for line in lines:
             print(render(line), flush=follow)
         if not follow:
             return
         time.sleep(0.2)
+        lines = reader.new_lines()
 
 
 @org_app.command(name="add")
@@ -159,59 +177,6 @@ async def credit(
 
 
 @app.command
-async def hosts(*, json: Json = False) -> None:
-    """List the hosts that are out of service, and why.
-
-    Example: `podyard admin hosts`
-    """
-    async with operate(Home.locate()) as operator:
-        found = await operator.bus.ask(api.LIST_HOSTS, Nothing())
-    _show_hosts(
-        found,
-        "WHY IT IS OUT*",
-        "No host or card is out of service. See also `podyard admin worker list`.",
-        json,
-    )
-
-
-@app.command
-async def drain(pattern: str, /, *more: str, force: bool = False, json: Json = False) -> None:
-    """Take hosts out of service, by name or glob. They finish their jobs and take no more.
-
-    Example: `podyard admin drain syd-h100-8x/0 'syd-l4-*'`
-
-    Parameters
-    ----------
-    pattern
-        A host, a sub-block or a block, as in BLOCK/SUB-BLOCK/HOST.
-    force
-        End their jobs now, at no charge, and queue them again.
-    """
-    async with operate(Home.locate()) as operator:
-        found = await operator.bus.ask(
-            api.DRAIN, convert({"patterns": (pattern, *more), "force": force}, Drain)
-        )
-    first, *others = found.hosts
-    hosts = f"{first} and {len(others):,} more take" if others else f"{first} takes"
-    running = "is ended, to run again elsewhere if it can" if force else "may finish"
-    if json:
-        _show_hosts(found, "", "", json)
-    else:
-        output.show(f"{hosts} no more jobs. What runs there {running}.")
-
-
-@app.command
-async def resume(pattern: str, /, *more: str, json: Json = False) -> None:
-    """Put hosts back in service, by name or glob. A card that was withdrawn is probed again first.
-
-    Example: `podyard admin resume 'syd-l4-a/*'`
-    """
-    async with operate(Home.locate()) as operator:
-        found = await operator.bus.ask(api.RESUME, Hosts((pattern, *more)))
-    _show_hosts(found, "WHY IT WAS OUT*", "None of those hosts was out of service.", json)
-
-
-@app.command
 async def audit(*, json: Json = False) -> int:
     """Check the whole journal: devices' owners, the ledger, charges and certificates.
 
@@ -251,14 +216,3 @@ async def sweep(*, json: Json = False) -> None:
 
 def _show_creds(path: Path, json: bool) -> None:
     output.print_json({"creds": path}) if json else output.show(str(path))
-
-
-def _show_hosts(found: HostList, why: str, if_none: str, json: bool) -> None:
-    if json:
-        output.print_json(
-            [{"host": host, "reason": reason} for host, reason in found.hosts.items()]
-        )
-    elif found.hosts:
-        output.show_table(["HOST", why], found.hosts.items())
-    else:
-        output.show(if_none)

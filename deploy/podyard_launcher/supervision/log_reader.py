@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from podyard.base.home import Home
+from podyard.base.indexes import split_task_id
 
 Line = dict[str, Any]
 
@@ -22,14 +23,24 @@ class LogReader:
     """Each call of `new_lines` gives what has been written since the last, across rotations."""
 
     def __init__(self, home: Home, job: str | None = None, service: str | None = None) -> None:
-        self._home, self._job, self._service = home, job, service
+        """`job` is an id or the start of one. An array's stands for its jobs too."""
+        self._home, self._service = home, service
+        self._job = job and (job if job.startswith("job-") else f"job-{job}")
         self._offsets: dict[int, int] = {}
         """By inode, which a file keeps when it is rotated."""
 
     def new_lines(self) -> Iterator[Line]:
         for line in heapq.merge(*map(self._read, self._paths()), key=lambda line: line["time"]):
-            if self._service in (None, line["service"]) and self._job in (None, line.get("job")):
+            if self._service in (None, line["service"]) and (not self._job or self.jobs_in(line)):
                 yield line
+
+    def jobs_in(self, line: Line) -> set[str]:
+        """Those that the line is about, and that `job` could mean."""
+        wanted, listed = self._job or "", line.get("jobs")
+        named = [line.get("job"), *(listed if isinstance(listed, list) else ())]
+        if split_task_id(wanted):
+            return {wanted}.intersection(named)
+        return {job.partition("_")[0] for job in named if job and job.startswith(wanted)}
 
     def skip_to_the_end(self) -> None:
         self._offsets = {stat.st_ino: stat.st_size for stat in map(Path.stat, self._paths())}

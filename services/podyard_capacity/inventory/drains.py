@@ -1,5 +1,6 @@
 """Taking hosts out of service, and putting them back."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,6 @@ from podyard.messages.replies import HostList
 from podyard.messages.requests import Hosts, Nothing
 from podyard.messages.scheduling import Drain
 
-_DRAINED = "The operator drained it."
-
 
 class Drains:
     def __init__(self, roster: Roster) -> None:
@@ -29,10 +28,16 @@ class Drains:
 
     def drain(self, _: Caller, request: Drain, now: Instant) -> Answer[HostList]:
         """A drain by force stays one, so a second drain cannot spare what the first recalls."""
-        hosts, drained = self._matching(request.patterns), self._roster.drained
-        if news := [host for host in hosts if host not in drained or request.force > drained[host]]:
-            yield ev.HostsDrained(tuple(news), request.force)
-        return HostList(dict.fromkeys(hosts, _DRAINED))
+        hosts, roster = self._matching(request.patterns), self._roster
+        reason, news = (request.reason or "").strip(), defaultdict[bool, list[str]](list)
+        for host in hosts:
+            force = request.force or roster.drained.get(host, False)
+            has_new_reason = reason and reason != roster.drain_reasons.get(host)
+            if force != roster.drained.get(host) or has_new_reason:
+                news[force].append(host)
+        for force, changed in news.items():
+            yield ev.HostsDrained(tuple(changed), force, reason)
+        return HostList({host: roster.why_drained(host) for host in hosts})
 
     def resume(self, _: Caller, request: Hosts, now: Instant) -> Answer[HostList]:
         out = self._out_of_service()
@@ -43,7 +48,8 @@ class Drains:
 
     def _out_of_service(self) -> dict[str, str]:
         """A host that the fleet no longer has is left out."""
-        reasons = dict.fromkeys(self._roster.drained, _DRAINED) | self._roster.quarantined
+        reasons = {host: self._roster.why_drained(host) for host in self._roster.drained}
+        reasons |= self._roster.quarantined
         for host in self._roster.real:
             if trouble := self._roster.trouble(host):
                 reasons[host] = f"{reasons.get(host, '')} {trouble}".lstrip()

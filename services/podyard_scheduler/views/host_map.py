@@ -20,6 +20,7 @@ class _Holder(NamedTuple):
     kind: UseKind
     id: str
     org: str
+    user: str
     grant: Grant
     since: Instant
     until: Instant | None
@@ -36,7 +37,7 @@ def host_map(
 ) -> HostPage:
     """A tenant sees the blocks that are open to it, and the operator sees all."""
     holders = list(_holders(state))
-    names = _names(timeline, holders, caller, wanted)
+    names = _names(state.roster, timeline, holders, caller, wanted)
     on_host: dict[str, _Held] = {
         name: [] for name in names[wanted.offset : wanted.offset + wanted.limit]
     }
@@ -56,7 +57,7 @@ def host_map(
 
 
 def _names(
-    timeline: Timeline, holders: list[_Holder], caller: Caller, wanted: MapHosts
+    roster: Roster, timeline: Timeline, holders: list[_Holder], caller: Caller, wanted: MapHosts
 ) -> list[str]:
     names: list[str] = []
     for block in timeline.layout.fleet.blocks:
@@ -64,7 +65,11 @@ def _names(
             names += timeline.layout.hosts_of[block.name]
     if not wanted.idle:
         used = {instance.host for holder in holders for instance in holder.grant.instances}
-        names = [name for name in names if name in used or not timeline.sells(name)]
+        names = [
+            name
+            for name in names
+            if name in used or not timeline.sells(name) or roster.cards_out(name)
+        ]
     return names if wanted.hosts == "*" else matching_hosts(names, wanted.hosts)
 
 
@@ -73,10 +78,7 @@ def _host_view(
 ) -> HostView:
     partition, index = timeline.layout.where[name]
     busy = any(holder.kind != "booking" for holder, _ in held)
-    health, reason = _health(name, busy, roster, timeline.assignment.get(name))
-    if health == "up" and (trouble := roster.trouble(name)):
-        health = "down" if roster.shortfall(name) else "up"
-        reason = trouble if caller.is_operator else "Some or all of it is out of service."
+    outage = _outage(roster, timeline.assignment.get(name))
     return HostView(
         name=name,
         zone=partition.terms.zone,
@@ -84,8 +86,8 @@ def _host_view(
         gpu=partition.machine.gpu,
         gpus=partition.machine.gpus,
         origin=partition.torus.origin(index) if partition.torus else None,
-        health=health,
-        reason=reason,
+        health=_health(name, roster, busy=busy, is_served=outage is None),
+        reason=_reason(name, roster, outage, caller),
         uses=[_use(holder, instance, caller) for holder, instance in held],
         physical=partition.terms.physical,
         withdrawn=tuple(roster.cards_out(name)),
@@ -98,6 +100,7 @@ def _use(holder: _Holder, instance: Instance, caller: Caller) -> HostUse:
         kind=holder.kind,
         id=holder.id if own else None,
         org=holder.org if own else None,
+        user=holder.user if own else None,
         devices=instance.devices,
         share=None if ask.milli == WHOLE else ask.milli / WHOLE,
         slice=slice_view(ask, holder.grant.slice),
@@ -110,24 +113,40 @@ def _holders(state: SchedulerState) -> Iterator[_Holder]:
     for job in state.jobs.live.values():
         if job.attempts and not (attempt := job.attempts[-1]).closed:
             grant, since = attempt.grant, attempt.started_at or attempt.placed_at
+            user = job.submitted.user
             if job.submitted.instance:
-                yield _Holder("instance", job.id, job.org, grant, since, None)
+                yield _Holder("instance", job.id, job.org, user, grant, since, None)
             else:
-                yield _Holder("job", job.id, job.org, grant, since, since + grant.limit_s)
+                yield _Holder("job", job.id, job.org, user, grant, since, since + grant.limit_s)
     for booking in state.bookings.values():
-        org = booking.made.org
-        yield _Holder("booking", booking.id, org, booking.grant, booking.start, booking.end)
+        org, user = booking.made.org, booking.made.user
+        yield _Holder("booking", booking.id, org, user, booking.grant, booking.start, booking.end)
 
 
-def _health(host: str, busy: bool, roster: Roster, worker: str | None) -> tuple[Health, str | None]:
+def _health(host: str, roster: Roster, *, busy: bool, is_served: bool) -> Health:
     if host in roster.quarantined:
-        return "quarantined", roster.quarantined[host]
+        return "quarantined"
     if host in roster.drained:
-        return "draining" if busy else "drained", "The operator drained it."
+        return "draining" if busy else "drained"
+    return "up" if is_served and not roster.shortfall(host) else "down"
+
+
+def _outage(roster: Roster, worker: str | None) -> str | None:
     if worker is None:
-        return "down", "No worker serves it."
+        return "No worker serves it."
     if not roster.workers[worker].incarnation or roster.workers[worker].leaving:
-        return "down", f"Its worker, {worker}, is not running."
+        return f"Its worker, {worker}, is not running."
     if not roster.workers[worker].takes_work:
-        return "down", f"Its worker, {worker}, is yet to be restarted on the yard's version."
-    return "up", None
+        return f"Its worker, {worker}, is yet to be restarted on the yard's version."
+    return None
+
+
+def _reason(host: str, roster: Roster, outage: str | None, caller: Caller) -> str | None:
+    """A tenant is told the chief cause, and the operator every one."""
+    drained = roster.why_drained(host) if host in roster.drained else None
+    causes, trouble = [roster.quarantined.get(host), drained, outage], roster.trouble(host)
+    if not caller.is_operator:
+        return next(filter(None, causes), trouble and "Some or all of it is out of service.")
+    if trouble:  # It may begin with the outage, and go on to the remedy.
+        causes = [*(cause for cause in causes if cause and cause not in trouble), trouble]
+    return " ".join(filter(None, causes)) or None

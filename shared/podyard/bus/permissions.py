@@ -159,8 +159,10 @@ _SERVICES = {
             "ops.logs.*",
             "ops.connect.*",
             "ops.outputs.*.*",
-            "ops.jobs.list",  # For the operator's console, which only reads.
+            "ops.jobs.list",  # For the operator's token.
             "ops.jobs.get",
+            "ops.jobs.find",
+            "ops.jobs.bump",
             "ops.bookings.list",
             "ops.hosts.map",
             "ops.orgs.list",

@@ -56,6 +56,8 @@ class Roster(Struct, dict=True):
     """By real host."""
     withdrawn: dict[str, str] = {}
     """Real cards that have had a fault, each with which."""
+    drain_reasons: dict[str, str] = {}
+    """By host, where the operator gave one."""
 
     @property
     def limits(self) -> Limits:
@@ -109,15 +111,23 @@ class Roster(Struct, dict=True):
                 self.quarantined |= dict.fromkeys(event.hosts, event.reason)
             case ev.HostsDrained():
                 self.drained |= dict.fromkeys(event.hosts, event.force)
+                if event.reason:
+                    self.drain_reasons |= dict.fromkeys(event.hosts, event.reason)
             case ev.HostsResumed():
                 for host in event.hosts:
                     self.drained.pop(host, None)
+                    self.drain_reasons.pop(host, None)
                     self.quarantined.pop(host, None)
                     for uuid in filter(None, self.slots.get(host, ())):
                         self.withdrawn.pop(uuid, None)
                     if host in self.slots:
                         self._fill_slots(self._assignment[host])
         return True
+
+    def why_drained(self, host: str) -> str:
+        if not (reason := self.drain_reasons.get(host)):
+            return "The operator drained it."
+        return f"The operator drained it: {reason}{'' if reason[-1] in '.!?' else '.'}"
 
     def is_alive(self, worker: str, incarnation: str) -> bool:
         return worker in self.workers and self.workers[worker].incarnation == incarnation

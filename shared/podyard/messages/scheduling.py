@@ -47,13 +47,15 @@ class ListBookings(Strict, frozen=True):
 class Drain(Strict, frozen=True):
     patterns: Annotated[tuple[_Text, ...], Meta(min_length=1)]
     force: bool = False
+    reason: _Text | None = None
+    """Users see it too."""
 
 
 class MapHosts(Strict, frozen=True):
     hosts: _Text = "*"
     """A name or glob of blocks, sub-blocks or hosts."""
     idle: bool = True
-    """False leaves out the hosts that are up and have nothing on them."""
+    """False leaves out the hosts that are wholly in service and have nothing on them."""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 500
     offset: _Offset = 0
     """The `next` of the page before."""
@@ -89,7 +91,7 @@ class BookingPage(Reply, frozen=True):
 
 
 class HostUse(Reply, frozen=True, omit_defaults=True):
-    """A job or a booking on a host. A tenant sees the `id` and `org` of its own alone."""
+    """A job or a booking on a host. A tenant sees `id`, `org` and `user` of its own alone."""
 
     kind: UseKind
     id: str | None
@@ -100,6 +102,7 @@ class HostUse(Reply, frozen=True, omit_defaults=True):
     start: datetime
     end: datetime | None
     """At the latest. A group's instance has none."""
+    user: str | None = None
 
 
 class HostView(Reply, frozen=True):

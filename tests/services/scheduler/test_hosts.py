@@ -7,7 +7,7 @@ from podyard.base.errors import PodyardError
 from podyard.config.fleet_file import parse_fleet
 from podyard.messages import api
 from podyard.messages import events as ev
-from virtual_yard import VirtualYard
+from virtual_yard import WORKER, VirtualYard
 
 
 def health(yard):
@@ -26,6 +26,40 @@ def test_a_drained_host_finishes_its_jobs_and_takes_no_more():
     assert yard.job(waiting).expected_start is None
     yard.ask(api.RESUME, patterns=["lab/0"])
     assert yard.job(waiting).state == "running"
+
+
+def test_a_drains_reason_lasts_until_it_is_changed_or_the_host_resumes():
+    yard = VirtualYard(fleet(block(hosts=2)))
+
+    def reasons():
+        mapped = [host.reason for host in yard.ask(api.HOSTS).hosts]
+        assert mapped == list(yard.ask(api.LIST_HOSTS).hosts.values())
+        return [reason.removeprefix("The operator drained it") for reason in mapped]
+
+    yard.ask(api.DRAIN, patterns=["lab/0/0"], reason="new fans")
+    yard.ask(api.DRAIN, patterns=["lab/0/0"], force=True)
+    yard.ask(api.DRAIN, patterns=["lab"])
+    assert reasons() == [": new fans.", "."]
+    yard.ask(api.DRAIN, patterns=["lab"], reason="Back at noon.")
+    yard.restart_scheduler()
+    assert reasons() == [": Back at noon."] * 2
+    assert yard.scheduler.state.roster.drained == {"lab/0/0": True, "lab/0/1": False}
+    yard.ask(api.RESUME, patterns=["lab"])
+    yard.ask(api.DRAIN, patterns=["lab"])
+    assert reasons() == [".", "."]
+
+
+def test_the_operator_sees_hosts_that_are_down_and_whose_jobs_are_on_them():
+    yard = VirtualYard(fleet(block(hosts=2)))
+    yard.add_org("other")
+    job = yard.submit(600, "h100")
+    yard.ask(api.DRAIN, patterns=["lab/0/1"])
+    assert yard.ask(api.HOSTS, "other").hosts[0].uses[0].user is None
+    yard.tell(ev.WorkerLost(WORKER, "first"))
+    busy, drained = yard.ask(api.ALL_HOSTS, idle=False).hosts
+    assert (busy.health, busy.reason) == ("down", f"Its worker, {WORKER}, is not running.")
+    assert [(use.id, use.org, use.user) for use in busy.uses] == [(job, "demo", "admin")]
+    assert drained.reason == f"The operator drained it. {busy.reason}"
 
 
 def test_a_forced_drain_requeues_at_no_charge():

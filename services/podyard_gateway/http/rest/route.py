@@ -38,6 +38,8 @@ class Route:
     reply: type[Any] | str
     """A type that is sent as JSON, or the media type of a response that `answer` makes."""
     answer: Callable[[Visit, Any], Awaitable[Any]]
+    only_operator: bool = False
+    """The operator asks it as itself, and never as an org's admin."""
 
     @property
     def has_body(self) -> bool:

@@ -77,11 +77,12 @@ def _handler(served: Route, authenticator: Authenticator, roster: Roster) -> HTT
         admit = partial(authenticator.admit, bearer_token(request.headers))
         visit = Visit(await admit(), roster, admit)
         asked = await _read(served, request)
-        org = request.query_params.get("org")
-        if not org and visit.relay.is_operator and served.path.startswith("/jobs/{id}"):
-            org = (await visit.ask(api.ANY_JOB, JobId(asked.id))).org
-        if org:
-            visit = replace(visit, relay=visit.relay.within(org))
+        if not served.only_operator:
+            org = request.query_params.get("org")
+            if not org and visit.relay.is_operator and served.path.startswith("/jobs/{id}"):
+                org = (await visit.ask(api.ANY_JOB, JobId(asked.id))).org
+            if org:
+                visit = replace(visit, relay=visit.relay.within(org))
         reply = await served.answer(visit, asked)
         return reply if isinstance(reply, Response) else _json(reply)
 

@@ -35,7 +35,16 @@ def _relayed(
             request = JobRequests(tuple(map(_with_a_key, request.requests)))
         return await visit.ask((visit.relay.is_operator and across_orgs) or endpoint, request)
 
-    return Route(method, path, endpoint.name, summary, endpoint.request, endpoint.reply, answer)
+    return Route(
+        method,
+        path,
+        endpoint.name,
+        summary,
+        endpoint.request,
+        endpoint.reply,
+        answer,
+        only_operator=endpoint.role is None,
+    )
 
 
 def _with_a_key(item: Any) -> Any:
@@ -55,9 +64,18 @@ ROUTES = (
         *(entering.Exec, entering.Executed, entering.execute),
     ),
     _relayed("POST", "/jobs/extend", api.EXTEND, "Add to a job's limit."),
-    _relayed("GET", "/jobs/find", api.FIND, "A job, by the start of its id or by its name."),
+    _relayed(
+        "GET",
+        "/jobs/find",
+        api.FIND,
+        "A job, by the start of its id or by its name.",
+        api.FIND_ANY_JOB,
+    ),
     _relayed("GET", "/jobs/{id}", api.GET, "A job."),
     _relayed("POST", "/jobs/{id}/stop", api.STOP, "Ask for a job to end."),
+    _relayed(
+        "POST", "/jobs/{id}/bump", api.BUMP, "Put a job first in its queue, for the operator."
+    ),
     _relayed("POST", "/jobs/{id}/keep", api.KEEP, "Keep a job's files from expiring."),
     _relayed("GET", "/jobs/{id}/salt", api.SALT, "The salt of the digest of your job's variables."),
     _relayed("GET", "/jobs/{id}/log", api.GET_LOG, "A page of a job's log, live while it runs."),

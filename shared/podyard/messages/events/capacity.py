@@ -32,6 +32,8 @@ class HostsDrained(Event, frozen=True):
 
     hosts: tuple[str, ...]
     force: bool = False
+    reason: str = ""
+    """Without one, a host that was drained already keeps the one that it had."""
 
 
 class HostsResumed(Event, frozen=True):
