@@ -91,10 +91,14 @@ def complain(message: str) -> None:
     tell(Text.assemble(("error: ", "bold red"), text(message)))
 
 
+def will_ask(*, yes: bool) -> bool:
+    return not yes and bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def confirm(what_will_happen: str, *, yes: bool) -> None:
     """Say it, and on a terminal ask. An answer of no ends the command."""
     tell(what_will_happen)
-    if yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not will_ask(yes=yes):
         return
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     # An event loop would take the first Ctrl-C for itself, and leave the question standing.

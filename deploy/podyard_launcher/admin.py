@@ -20,7 +20,9 @@ from podyard.bus.credentials import Credentials, Kind, NKey
 from podyard.domain.audit import Audit
 from podyard.journal.stream import Journal
 from podyard.messages import api
+from podyard.messages.accounts import GetUsage, UsageReport
 from podyard.messages.api import Caller, Endpoint
+from podyard.messages.corrections import Correction, Debit, Refund
 from podyard.messages.facts import Role
 from podyard.messages.quotas import Quotas, SetOrgQuota
 from podyard.messages.replies import Balance, Org
@@ -71,6 +73,15 @@ class Operator:
 
     async def credit(self, request: AddCredit) -> Balance:
         return await self.bus.ask(api.ADD_CREDIT, request)
+
+    async def debit(self, request: Debit) -> Correction:
+        return await self.bus.ask(api.DEBIT, request)
+
+    async def refund(self, request: Refund) -> Correction:
+        return await self.bus.ask(api.REFUND, request)
+
+    async def usage(self, request: GetUsage) -> UsageReport:
+        return await self.bus.ask(api.USAGE, request)
 
     async def sweep(self) -> SweepReport:
         """Erase what was freed or has expired, and archive and trim the journal."""

@@ -12,7 +12,7 @@ from podyard.base.units import Instant
 from podyard.domain.core import Answer, Core, CoreState, Handler
 from podyard.messages import api
 from podyard.messages import events as ev
-from podyard.messages.accounts import LineKind, Purchase
+from podyard.messages.accounts import GetUsage, LineKind, Purchase, UsageReport
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import LIVE, Grant
 from podyard.messages.replies import Balance, Org, Orgs
@@ -20,7 +20,10 @@ from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser
 from podyard_billing.identity.orgs import Directory
 from podyard_billing.ledger.accounts import FUNDING, REVENUE, Ledger
 from podyard_billing.ledger.books import Books, tax_paid
-from podyard_billing.ledger.postings import Postings
+from podyard_billing.ledger.postings import Details, Posting, Postings
+from podyard_billing.ledger.sums import Sums
+from podyard_billing.ledger.usage import usage_report
+from podyard_billing.refunds import Refunds
 
 _MAX_FUNDING_TICKS = 2**62
 """All top-ups together must fit the 64 bits that SQLite and other languages give an integer."""
@@ -30,6 +33,8 @@ class Buyer(Struct, array_like=True):
     user: str
     name: str | None
     labels: dict[str, str] = {}
+    enclosed: bool = False
+    """It runs in a booking or a group, whose own lines count its devices."""
 
 
 class Bill(Struct):
@@ -40,6 +45,7 @@ class Bill(Struct):
     attempt: int
     purchase: Purchase
     limit_ticks: int
+    device_milli: int = 0
     started_at: Instant | None = None
     billed_s: int | None = None
     """Known once it is closed."""
@@ -62,12 +68,13 @@ class BillingState(CoreState):
     """Of each job that may yet be placed, for its statement lines."""
     instances: dict[str, None] = {}
     """Those of them that are instances of a group."""
-    bookings: dict[str, ev.BookingMade] = {}
-    """Those that have not ended, for the statement line of a refund."""
+    open_bookings: dict[str, None] = {}
+    """Those that have neither stopped nor ended."""
     bills: dict[str, Bill] = {}
     owed: dict[str, None] = {}
     """The bills that await a hold or a charge, in order."""
 
+    version: ClassVar[int] = 2
     by_job: ClassVar[dict[str, type]] = {"buyers": Buyer}
 
 
@@ -88,8 +95,11 @@ class Billing(Core[BillingState]):
     def __init__(self, state: BillingState, history: sqlite3.Connection) -> None:
         super().__init__(state, history)
         self.directory, self.ledger = state.directory, state.ledger
-        self._postings = Postings(history)
-        self._books = Books(self._postings, state.roster)
+        self._postings, self._sums = Postings(history), Sums(history)
+        self._books = Books(self._postings, self._sums, state.roster)
+        self._refunds = Refunds(
+            self.ledger, self._postings, self._books, state.roster, self._is_open
+        )
 
     def apply(self, event: ev.Event, at: Instant) -> None:
         self.state.roster.apply(event)
@@ -97,9 +107,9 @@ class Billing(Core[BillingState]):
             assert isinstance(event, ev.AttemptEvent)
             self._apply_to_bill(event, at)
         elif isinstance(event, ev.JobSubmitted):
-            self.state.buyers[event.job] = Buyer(
-                event.user, event.request.name, event.request.labels
-            )
+            request = event.request
+            enclosed = bool(request.booking or request.group) and not event.instance
+            self.state.buyers[event.job] = Buyer(event.user, request.name, request.labels, enclosed)
             if event.instance:
                 self.state.instances[event.job] = None
         elif isinstance(event, ev.JobWithdrawn):
@@ -109,7 +119,13 @@ class Billing(Core[BillingState]):
                 bill.waived |= bill.job == event.job
         elif isinstance(event, ev.CreditAdded):
             self.ledger.post(FUNDING, event.org, event.ticks)
-            self._postings.add(event.org, at, "top-up", event.key, event.ticks)
+            self._books.post(Posting(event.org, at, "top-up", event.key, event.ticks))
+        elif isinstance(event, ev.CreditDebited):
+            self.ledger.withdraw(event.org, event.ticks)
+            details = Details(reason=event.reason)
+            self._books.post(Posting(event.org, at, "debit", event.key, -event.ticks, details))
+        elif isinstance(event, ev.ChargeRefunded):
+            self._refunds.apply(event, at)
         elif isinstance(event, ev.BookingEvent):
             self._apply_to_booking(event, at)
         elif isinstance(event, ev.OrgAdded | ev.UserAdded | ev.UserRemoved):
@@ -119,8 +135,10 @@ class Billing(Core[BillingState]):
         bills, owed, bill_id = self.state.bills, self.state.owed, f"{event.job}/{event.attempt}"
         match event:
             case ev.JobPlaced(grant=grant):
-                bought = _purchase(grant, self.state.buyers[event.job])
+                buyer = self.state.buyers[event.job]
+                bought = _purchase(grant, buyer)
                 bills[bill_id] = Bill(event.job, event.org, event.attempt, bought, grant.hold_ticks)
+                bills[bill_id].device_milli = 0 if buyer.enclosed else _device_milli(grant)
                 if event.job in self.state.instances:
                     bills[bill_id].kind = "instance"
                 owed[bill_id] = None
@@ -162,45 +180,40 @@ class Billing(Core[BillingState]):
     def _apply_to_booking(self, event: ev.BookingEvent, at: Instant) -> None:
         """The scheduler books only what its picture of the credit covers, and that errs low."""
         if isinstance(event, ev.BookingMade):
-            self.state.bookings[event.booking] = event
-            self.ledger.post(event.org, REVENUE, event.grant.hold_ticks)
-            self._record_booking(event, "booking", -event.grant.hold_ticks, at)
-        elif isinstance(event, ev.BookingStopped) and event.refund_ticks:
-            self.ledger.refund(event.org, event.refund_ticks)
-            made = self.state.bookings[event.booking]
-            self._record_booking(made, "refund", event.refund_ticks, at)
-        elif isinstance(event, ev.BookingEnded):
-            del self.state.bookings[event.booking]
-
-    def _record_booking(
-        self, made: ev.BookingMade, kind: LineKind, ticks: int, at: Instant
-    ) -> None:
-        grant, rate = made.grant, made.grant.price.cents_per_hour
-        self._postings.add(
-            made.org,
-            at,
-            kind,
-            made.booking,
-            ticks,
-            purchase=_purchase(grant, Buyer(made.user, made.request.name)),
-            started_at=made.start,
-            billed_s=abs(ticks) // rate if rate else grant.price.billed_s(grant.limit_s),
-        )
+            grant = event.grant
+            self.state.open_bookings[event.booking] = None
+            self.ledger.post(event.org, REVENUE, grant.hold_ticks)
+            billed_s = grant.price.billed_s(grant.limit_s)
+            details = Details(
+                purchase=_purchase(grant, Buyer(event.user, event.request.name)),
+                started_at=event.start,
+                billed_s=billed_s,
+                device_milli_s=_device_milli(grant) * billed_s,
+            )
+            self._books.post(
+                Posting(event.org, at, "booking", event.booking, -grant.hold_ticks, details)
+            )
+        if isinstance(event, ev.BookingStopped | ev.BookingRefunded):
+            self._refunds.apply(event, at)
+        if isinstance(event, ev.BookingStopped | ev.BookingEnded):
+            self.state.open_bookings.pop(event.booking, None)
 
     def _record_charge(self, bill: Bill, through_s: int, ticks: int, at: Instant) -> None:
         """A line for the time from the bill's last charge up to `through_s`."""
         if through_s > bill.charged_s and not bill.waived:
-            self._postings.add(
-                bill.org,
-                at,
-                bill.kind,
-                bill.job,
-                -ticks,
+            details = Details(
                 attempt=bill.attempt,
                 purchase=bill.purchase,
                 started_at=bill.started_at and bill.started_at + bill.charged_s,
                 billed_s=through_s - bill.charged_s,
+                device_milli_s=bill.device_milli * (through_s - bill.charged_s),
             )
+            self._books.post(Posting(bill.org, at, bill.kind, bill.job, -ticks, details))
+
+    def _is_open(self, some_id: str) -> bool:
+        if some_id in self.state.buyers or some_id in self.state.open_bookings:
+            return True
+        return any(bill.job == some_id for bill in self.state.bills.values())
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         for bill in [self.state.bills[bill_id] for bill_id in self.state.owed]:
@@ -223,6 +236,8 @@ class Billing(Core[BillingState]):
             api.INVOICE: self._books.invoice,
             api.SPENDING: self._books.spending,
             api.ADD_CREDIT: self.add_credit,
+            api.REFUND: self._refunds.refund,
+            api.USAGE: self.usage,
             api.LIST_ORGS: self.list_orgs,
             api.ADD_ORG: self.add_org,
             api.ADD_USER: self.add_user,
@@ -244,6 +259,10 @@ class Billing(Core[BillingState]):
                 "Another amount needs another key.",
             )
         return self._balance(request.org)
+
+    def usage(self, _: Caller, request: GetUsage, now: Instant) -> UsageReport:
+        fleet = self.state.roster.require_fleet()
+        return usage_report(self._sums, self.directory.orgs, fleet, request, now)
 
     def list_orgs(self, _: Caller, request: Nothing, now: Instant) -> Orgs:
         return Orgs([self._org(org) for org in sorted(self.directory.orgs)])
@@ -293,7 +312,12 @@ def _purchase(grant: Grant, buyer: Buyer) -> Purchase:
         user=buyer.user,
         name=buyer.name,
         labels=buyer.labels,
+        gpu_type=grant.ask.gpu,
     )
+
+
+def _device_milli(grant: Grant) -> int:
+    return grant.ask.count * grant.ask.milli
 
 
 _ABOUT_A_BILL = {

@@ -13,10 +13,12 @@ from podyard.domain.roster import ABOUT_THE_ROSTER
 from podyard.domain.sealing import Sealer
 from podyard.messages import events as ev
 from podyard.messages.api import Endpoint
+from podyard_scheduler.admission.debits import Debits
 from podyard_scheduler.admission.stage import Admission
 from podyard_scheduler.attempts.closing import Closing
 from podyard_scheduler.attempts.renewals import Renewals
 from podyard_scheduler.bookings.groups import Groups, Shortfalls
+from podyard_scheduler.bookings.outages import Skipped
 from podyard_scheduler.bookings.windows import Bookings
 from podyard_scheduler.budget import Stopwatch, no_stopwatch
 from podyard_scheduler.intake.ids import Ids
@@ -59,7 +61,7 @@ class Scheduler(Core[SchedulerState]):
         entropy: Callable[[int], bytes],
         sealer: Sealer,
         stopwatch: Stopwatch = no_stopwatch,
-        skipped_from: Callable[[Instant], Instant | None] = lambda _: None,
+        skipped: Skipped = list,
         policy: str = "default",
         only_plans: bool = False,
     ) -> None:
@@ -78,7 +80,7 @@ class Scheduler(Core[SchedulerState]):
         progress, machines = Progresses(state, storage), RealMachines(state.roster)
         self._views = views = Views(state, settled, planning, storage, progress, stopwatch)
         self._orders = orders = Ordering(state, progress.room_bytes)
-        self._bookings = bookings = Bookings(state, history, planning, ids, stopwatch, skipped_from)
+        self._bookings = bookings = Bookings(state, history, planning, ids, stopwatch, skipped)
         groups = Groups(state, planning)
         reader = MaterialsReader(storage, self.volumes, secrets)
         intake = Intake(
@@ -121,6 +123,7 @@ class Scheduler(Core[SchedulerState]):
             self.arrivals,
             Lookups(state, storage, secrets, settled, sealer),
             StorageRequests(state, storage),
+            Debits(state, history),
             Counting(state, machines),
             views,
             Freeing(state, storage),  # It may use all the time that the others leave.

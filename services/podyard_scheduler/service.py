@@ -37,7 +37,7 @@ async def serve(home: Home) -> None:
             entropy=secrets.token_bytes,
             sealer=sealer,
             stopwatch=time.thread_time,
-            skipped_from=Clock(home.clock).skipped_from,
+            skipped=Clock(home.clock).skipped,
         )
 
     await Service(home, "scheduler", Scheduler, build, partial(_duties, home), open_the_vault).run()

@@ -14,10 +14,27 @@ from podyard_scheduler.admission.usage import Usage
 from podyard_scheduler.intake.offers import Allotment
 
 
+class Outages(Struct):
+    """How much of a booking's time its devices have been out of service."""
+
+    counted_to: int
+    lost_device_s: int = 0
+    devices: int = 0
+    """Those that are out from `counted_to` on."""
+
+    def lost_by(self, second: int) -> int:
+        return self.lost_device_s + self.devices * max(second - self.counted_to, 0)
+
+
 class BookingRecord(Struct):
     made: ev.BookingMade
     number: int
     grant: Grant
+    made_at: Instant
+    outages: Outages
+    refunded_ticks: int = 0
+    refund_reason: str | None = None
+    """Of the refund for the time that it was not served, which it gets once."""
     stopped: ev.BookingStopped | None = None
     used: bool = False
     """A job has run in it."""

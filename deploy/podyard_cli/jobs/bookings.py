@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -13,10 +13,10 @@ from podyard.base.errors import Code, PodyardError
 from podyard.base.units import format_duration, parse_duration
 from podyard.client import Client
 from podyard.messages.replies import Job
-from podyard.messages.scheduling import BOOKING_PREFIX, Booking
+from podyard.messages.scheduling import BOOKING_PREFIX, Booking, Quote
 from podyard_cli import output
 from podyard_cli.jobs import job_views
-from podyard_cli.options import Json, Org
+from podyard_cli.options import Json, Org, Yes
 
 _COLOURS = {"booked": "yellow", "active": "cyan", "ended": "green", "stopped": "magenta"}
 
@@ -31,13 +31,15 @@ async def book(
     within: Literal["sub-block", "block"] | None = None,
     name: str | None = None,
     key: str | None = None,
+    quote: Annotated[bool, Parameter(show_default=False)] = False,
+    yes: Yes = False,
     org: Org = None,
     json: Json = False,
 ) -> None:
     """Set devices aside for a window of time, and pay for them now.
 
-    Jobs sent with `--booking ID` run there at no further charge. `podyard stop ID` before the
-    start refunds it.
+    Jobs sent with `--booking ID` run there at no further charge. `podyard stop ID` refunds the
+    time that is left.
 
     Example: `podyard book --gpu h100:8 --start 22:00 --for 2h`
 
@@ -60,13 +62,25 @@ async def book(
         A name to show beside its id.
     key
         The same key and request give the same booking, however often they are sent.
+    quote
+        Only show what the booking would be, and its charge.
     """
     if (end is None) == (duration is None):
         raise PodyardError(Code.BAD_REQUEST, "Give either --end TIME or --for DURATION.")
     for_s = None if duration is None else parse_duration(duration, bare="m")
-    request = {"gpu": gpu, "start": start, "end": end, "for_s": for_s, "zone": zone}
+    window = {"start": start, "end": end, "for_s": for_s}
+    place = {"zone": zone, "within": within}
+    request: dict[str, Any] = {"gpu": gpu, **window, **place, "name": name, "key": key}
+    if quote or output.will_ask(yes=yes):
+        async with podyard.connect(org) as yard:
+            quoted = await yard.quote(request)
+        if quote:
+            output.print_json(quoted) if json else _show_quote(quoted)
+            return
+        output.confirm(_offer(quoted), yes=False)
+        request["max_hourly_cents"] = quoted.hourly_cents
     async with podyard.connect(org) as yard:
-        booking = await yard.book(request | {"within": within, "name": name, "key": key})
+        booking = await yard.book(request)
     output.print_json(booking) if json else show_booking(booking)
 
 
@@ -126,8 +140,30 @@ async def note_cut_limits(yard: Client, asked: Iterable[tuple[Job, int | None]])
             )
 
 
+def _offer(quoted: Quote) -> str:
+    return (
+        f"This books {job_views.devices(quoted)} from {_time(quoted.start, quoted)} to "
+        f"{_time(quoted.end, quoted)} ({quoted.timezone}), and charges {quoted.org} "
+        f"{quoted.currency} {quoted.charge} now."
+    )
+
+
+def _show_quote(quoted: Quote) -> None:
+    output.show_fields(_terms(quoted))
+    output.tell("This is a quote. Nothing is booked.")
+
+
+def _terms(quoted: Quote) -> dict[str, output.Cell]:
+    length = format_duration((quoted.end - quoted.start).total_seconds())
+    return {
+        "gpu": job_views.devices(quoted) + job_views.place(quoted),
+        "start": f"{_time(quoted.start, quoted)} ({quoted.timezone})",
+        "end": f"{_time(quoted.end, quoted)} (after {length})",
+        "charge": f"{quoted.currency} {quoted.charge}",
+    }
+
+
 def show_booking(booking: Booking) -> None:
-    length = format_duration((booking.end - booking.start).total_seconds())
     takes_jobs = booking.state in ("booked", "active")
     output.show_fields(
         {
@@ -135,10 +171,7 @@ def show_booking(booking: Booking) -> None:
             "name": booking.name,
             "state": output.text(booking.state, _COLOURS[booking.state]),
             "reason": booking.reason,
-            "gpu": job_views.devices(booking) + job_views.place(booking),
-            "start": f"{_time(booking.start, booking)} ({booking.timezone})",
-            "end": f"{_time(booking.end, booking)} (after {length})",
-            "charge": f"{booking.currency} {booking.charge}",
+            **_terms(booking),
             "use it": f"podyard run --booking {booking.id} IMAGE -- COMMAND"
             if takes_jobs
             else None,
@@ -158,5 +191,5 @@ def _show_bookings(found: Sequence[Booking]) -> None:
     output.show_table([*headers, f"{found[0].currency}>"], rows)
 
 
-def _time(moment: datetime, booking: Booking) -> str:
+def _time(moment: datetime, booking: Quote) -> str:
     return f"{moment.astimezone(ZoneInfo(booking.timezone)):%Y-%m-%d %H:%M:%S}".removesuffix(":00")

@@ -52,7 +52,7 @@ async def wait(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
 async def stop(*ids: JobIds, label: Labels = None, org: Org = None, json: Json = False) -> None:
     """Stop jobs, and wait until they have ended. Each pays for the time that it ran.
 
-    A booking is stopped with all its jobs, and is refunded if it has not begun.
+    A booking is stopped with all its jobs, and the time that it has left is refunded.
 
     Example: `podyard stop job-7k2m9qx4ab`
     """

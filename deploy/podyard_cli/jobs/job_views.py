@@ -12,7 +12,7 @@ from podyard.base.units import format_duration, format_size
 from podyard.hardware.model import format_time
 from podyard.messages.facts import State
 from podyard.messages.replies import Job
-from podyard.messages.scheduling import Booking
+from podyard.messages.scheduling import Quote
 from podyard_cli import output
 
 _CARDS_SHOWN = 16
@@ -31,7 +31,7 @@ def state(job: Job) -> Text:
     return output.text(job.state, _COLOURS.get(job.state, "red"))
 
 
-def devices(job: Job | Booking) -> str:
+def devices(job: Job | Quote) -> str:
     if job.slice:
         return f"{job.gpu} {job.slice.shape}"
     if job.share and not job.gpu.endswith("-fraction"):
@@ -39,7 +39,7 @@ def devices(job: Job | Booking) -> str:
     return f"{job.gpu}:{job.count}" if job.count > 1 else job.gpu
 
 
-def place(job: Job | Booking) -> str:
+def place(job: Job | Quote) -> str:
     hosts = ", ".join(job.hosts[:4]) + (f" and {len(job.hosts) - 4} more" if job.hosts[4:] else "")
     span = f", in one {job.span}" if job.hosts[1:] else ""
     return f" on {job.instance_type} in {job.zone} ({hosts}{span})" if job.hosts else ""

@@ -26,7 +26,7 @@ async def statement(
     org: Org = None,
     json: Json = False,
 ) -> None:
-    """List a month's top-ups and charges, with the balance after each.
+    """List a month's top-ups, charges and corrections, with the balance after each.
 
     Example: `podyard statement --month 2027-03 --format focus > march.csv`
 
@@ -94,14 +94,16 @@ def _show(found: Statement) -> None:
 
     def row(line: Line) -> list[output.Cell]:
         bought, when = line.purchase, f"{line.at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
-        what = (
-            [bought.name or "", bought.gpu, format_duration(line.billed_s)] if bought else [""] * 3
-        )
+        what = [line.reason or "", "", ""]
+        if bought:
+            gpu = f"{bought.gpu}, preemptible" if bought.preemptible else bought.gpu
+            note = ": ".join(filter(None, (bought.name, line.reason)))
+            what = [note, gpu, format_duration(line.billed_s)]
         return [when, line.kind, line.id, *what, line.amount, line.balance]
 
     output.show(f"{found.org}, {found.month}, in {found.currency} and {found.timezone} time")
     output.show_table(
-        ["POSTED", "KIND", "ID*", "NAME*", "GPU", "BILLED>", "AMOUNT>", "BALANCE>"],
+        ["POSTED", "KIND", "ID*", "NAME OR REASON*", "GPU", "BILLED>", "AMOUNT>", "BALANCE>"],
         [
             ["", "opening", *[""] * 5, found.opening],
             *map(row, found.lines),

@@ -17,6 +17,7 @@ from podyard.messages.facts import Role
 from podyard.messages.requests import AddCredit
 from podyard.runtime.logs import Renderer
 from podyard_cli import output
+from podyard_cli.money import corrections, usage_report
 from podyard_cli.money.balance import show_balance
 from podyard_cli.money.quotas import org_quota
 from podyard_cli.options import Json
@@ -40,6 +41,9 @@ for _function in (
     hosts.resume,
 ):
     app.command(_function)
+app.command(corrections.debit)
+app.command(corrections.refund)
+app.command(usage_report.usage)
 
 _Service = Literal[
     "bus",

@@ -18,6 +18,8 @@ class Account(Struct):
     credits_posted: int = 0
     refunded: int = 0
     """The part of `credits_posted` that undoes a charge."""
+    withdrawn: int = 0
+    """The part of `debits_posted` that undoes a top-up."""
 
     @property
     def balance(self) -> int:
@@ -25,7 +27,7 @@ class Account(Struct):
 
     @property
     def spent(self) -> int:
-        return self.debits_posted - self.refunded
+        return self.debits_posted - self.refunded - self.withdrawn
 
     @property
     def available(self) -> int:
@@ -52,6 +54,10 @@ class Ledger(Struct):
     def refund(self, org: str, ticks: int) -> None:
         self.post(REVENUE, org, ticks)
         self[org].refunded += ticks
+
+    def withdraw(self, org: str, ticks: int) -> None:
+        self.post(org, FUNDING, ticks)
+        self[org].withdrawn += ticks
 
     def hold(self, hold_id: str, debit: str, credit: str, ticks: int) -> None:
         self.holds[hold_id] = Hold(debit, credit, ticks)

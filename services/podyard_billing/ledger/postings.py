@@ -1,33 +1,53 @@
-"""Every posting to an org's account, for statements and so that a top-up's key lasts for ever."""
+"""Every posting to an org's account, for statements and refunds, and so that keys last for ever."""
 
 import math
 import sqlite3
 from collections.abc import Iterator
-from decimal import Decimal
 
 import msgspec
+from msgspec import Struct
 
 from podyard.base.clock import SMALL_STEP_S
-from podyard.base.money import Price, Tax, format_ticks
+from podyard.base.money import format_ticks
 from podyard.base.units import Instant, to_datetime
-from podyard.messages.accounts import Item, Line, LineKind, Purchase
+from podyard.hardware.catalogue import WHOLE
+from podyard.messages.accounts import Line, LineKind, Purchase
 
 _SCHEMA = """
-    CREATE TABLE IF NOT EXISTS postings
-        (org, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance, spent);
-    CREATE TABLE IF NOT EXISTS sums (
-        org, since, kind, gpu, cents_per_hour, quantum_s, tax, percent, count, billed_s, ticks,
-        PRIMARY KEY (org, since, kind, gpu, cents_per_hour, quantum_s, tax, percent)
-    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS postings (org, at, kind, id, ticks, balance, spent, details);
     CREATE INDEX IF NOT EXISTS by_time ON postings (org, at);
+    CREATE INDEX IF NOT EXISTS by_id ON postings (id) WHERE kind NOT IN ('top-up', 'debit');
     CREATE UNIQUE INDEX IF NOT EXISTS by_key ON postings (org, id) WHERE kind = 'top-up'
 """
-_SUMMED_S = 900
-"""Invoices add up sums of quarter hours, on one of which a month begins in every time zone."""
-
 _SKEW_S = 2 * SMALL_STEP_S
 
-_decode_purchase = msgspec.json.Decoder(Purchase).decode
+
+class Details(Struct, frozen=True, omit_defaults=True):
+    """What a line says besides its amount. `Line` describes these."""
+
+    attempt: int | None = None
+    purchase: Purchase | None = None
+    started_at: Instant | None = None
+    billed_s: int = 0
+    device_milli_s: int = 0
+    reason: str | None = None
+    corrects: LineKind | None = None
+    charged_at: Instant | None = None
+    refund_key: str | None = None
+    """Of the operator's request, if that made this refund."""
+
+
+class Posting(Struct, frozen=True):
+    org: str
+    at: Instant
+    kind: LineKind
+    id: str
+    ticks: int
+    """What the balance gained."""
+    details: Details = Details()
+
+
+_decode_details = msgspec.json.Decoder(Details).decode
 
 
 class Postings:
@@ -39,34 +59,14 @@ class Postings:
         for statement in _SCHEMA.split(";"):
             db.execute(statement)
 
-    def add(
-        self,
-        org: str,
-        at: Instant,
-        kind: LineKind,
-        reference: str,
-        ticks: int,
-        *,
-        attempt: int | None = None,
-        purchase: Purchase | None = None,
-        started_at: Instant | None = None,
-        billed_s: int = 0,
-    ) -> None:
-        """`ticks` is what the balance gained."""
-        at, totals = self._make_place(org, at, ticks, spent_ticks=0 if kind == "top-up" else -ticks)
-        bought = purchase and msgspec.json.encode(purchase).decode()
-        row = org, at, kind, reference, attempt, bought, started_at, billed_s, ticks, *totals
-        self._db.execute("INSERT INTO postings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if purchase:
-            price, tax = purchase.price, purchase.tax
-            sold = kind, purchase.gpu, price.cents_per_hour, price.quantum_s
-            taxed = (tax.name, str(tax.percent)) if tax else ("", "")
-            self._db.execute(
-                "INSERT INTO sums VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?) ON CONFLICT DO UPDATE"
-                " SET count = count + 1, billed_s = billed_s + excluded.billed_s,"
-                " ticks = ticks + excluded.ticks",
-                (org, at - at % _SUMMED_S, *sold, *taxed, billed_s, ticks),
-            )
+    def add(self, posting: Posting) -> Instant:
+        """Returns the time that it is given."""
+        org, kind, ticks = posting.org, posting.kind, posting.ticks
+        spent_ticks = -ticks if posting.details.purchase else 0
+        at, totals = self._make_place(org, posting.at, ticks, spent_ticks)
+        row = org, at, kind, posting.id, ticks, *totals, msgspec.json.encode(posting.details)
+        self._db.execute("INSERT INTO postings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        return at
 
     def _make_place(
         self, org: str, at: Instant, ticks: int, spent_ticks: int
@@ -114,44 +114,48 @@ class Postings:
         query = "SELECT at, rowid FROM postings WHERE rowid = ? AND org = ?"
         last_at, last = self._db.execute(query, (after, org)).fetchone() or (start, 0)
         rows = self._db.execute(
-            "SELECT rowid, at, kind, id, attempt, purchase, started_at, billed_s, ticks, balance"
+            "SELECT rowid, at, kind, id, ticks, balance, details"
             " FROM postings WHERE org = ? AND at >= ? AND at < ? AND (at > ? OR rowid > ?)"
             " ORDER BY at, rowid",
             (org, max(start, last_at), end, last_at, last),
         )
-        for number, at, kind, reference, attempt, bought, began, billed_s, ticks, balance in rows:
+        for number, at, kind, reference, ticks, balance, encoded in rows:
+            details = _decode_details(encoded)
             line = Line(
                 at=to_datetime(at),
                 kind=kind,
                 id=reference,
-                attempt=attempt,
-                purchase=bought and _decode_purchase(bought),
-                started_at=began and to_datetime(began),
-                billed_s=billed_s,
+                attempt=details.attempt,
+                purchase=details.purchase,
+                started_at=to_datetime(details.started_at) if details.started_at else None,
+                billed_s=details.billed_s,
                 amount=format_ticks(ticks),
                 amount_ticks=ticks,
                 balance=format_ticks(balance),
                 balance_ticks=balance,
+                device_s=details.device_milli_s / WHOLE,
+                reason=details.reason,
+                corrects=details.corrects,
+                charged_at=to_datetime(details.charged_at) if details.charged_at else None,
             )
-            yield number, 500 + len(bought or ""), line
+            yield number, 500 + len(encoded), line
 
-    def items(self, org: str, start: Instant, end: Instant) -> list[Item]:
+    def about(self, some_id: str) -> list[Posting]:
+        """A job's or a booking's charges and refunds, in the order in which they were made."""
         rows = self._db.execute(
-            "SELECT kind, gpu, cents_per_hour, quantum_s, tax, percent, sum(count), sum(billed_s),"
-            " -sum(ticks) FROM sums WHERE org = ? AND since >= ? AND since < ?"
-            " GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY sum(ticks), 1, 2",
-            (org, start, end),
+            "SELECT org, at, kind, ticks, details FROM postings"
+            " WHERE id = ? AND kind NOT IN ('top-up', 'debit') ORDER BY rowid",
+            (some_id,),
         )
         return [
-            Item(
-                kind=kind,
-                gpu=gpu,
-                price=Price(cents_per_hour, quantum_s),
-                tax=Tax(tax, Decimal(percent)) if percent else None,
-                count=count,
-                billed_s=billed_s,
-                amount=format_ticks(ticks),
-                amount_ticks=ticks,
-            )
-            for kind, gpu, cents_per_hour, quantum_s, tax, percent, count, billed_s, ticks in rows
+            Posting(org, at, kind, some_id, ticks, _decode_details(details))
+            for org, at, kind, ticks, details in rows
         ]
+
+    def ids_beginning_with(self, start: str, most: int) -> list[str]:
+        rows = self._db.execute(
+            "SELECT DISTINCT id FROM postings"
+            " WHERE id >= ? AND id < ? AND kind NOT IN ('top-up', 'debit') LIMIT ?",
+            (start, f"{start}~", most),
+        )
+        return [some_id for (some_id,) in rows]

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+from podyard.base.names import region_of
 from podyard_capacity.compute import schema
 
 GLOBAL = "global"
@@ -90,10 +91,6 @@ class Link:
     def zone(self) -> str | None:
         level, _, place = self.scope.partition("/")
         return place if level == "zones" else None
-
-
-def region_of(zone: str) -> str:
-    return zone.rpartition("-")[0] or zone
 
 
 def last(link: str) -> str:

@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError, either
+from podyard.base.names import region_of
 from podyard.config.fleet import Block
 from podyard_capacity.compute import reservations
-from podyard_capacity.compute.links import last, region_of
+from podyard_capacity.compute.links import last
 from podyard_capacity.compute.networks import is_a4x_max
 from podyard_capacity.compute.project import Project, broken, check_name
 from podyard_capacity.compute.schema import (

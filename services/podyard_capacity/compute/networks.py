@@ -7,8 +7,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from podyard.base.names import region_of
 from podyard.config.fleet import Fleet
-from podyard_capacity.compute.links import GLOBAL, digest, last, region_of
+from podyard_capacity.compute.links import GLOBAL, digest, last
 from podyard_capacity.compute.project import Project, broken
 from podyard_capacity.compute.schema import (
     Firewall,

@@ -18,6 +18,10 @@ class Credit(Struct):
     refused: bool = False
     """Billing has said no. Asking again before the balance changes would only go round."""
 
+    @property
+    def available_ticks(self) -> int:
+        return self.balance_ticks - self.held_ticks
+
     def change(self, balance_ticks: int, held_ticks: int = 0) -> None:
         self.balance_ticks += balance_ticks
         self.held_ticks += held_ticks
@@ -29,7 +33,7 @@ class Credit(Struct):
         return covered_s if covered_s >= (asked_s or 1) else None
 
     def can_hold(self, ticks: int) -> bool:
-        return not self.refused and ticks <= self.balance_ticks - self.held_ticks
+        return not self.refused and ticks <= self.available_ticks
 
     def shortfall(self, prices: list[Price], asked_s: int | None, currency: str) -> str | None:
         """Why the balance covers none of the prices, or None if it covers one."""

@@ -10,15 +10,37 @@ from podyard_scheduler.admission.usage import counts_as_use
 from podyard_scheduler.stage import Stage, on, on_job
 from podyard_scheduler.state import SchedulerState
 
+MOVES_CREDIT = (
+    ev.CreditAdded,
+    ev.CreditDebited,
+    ev.ChargeRefunded,
+    ev.BookingMade,
+    ev.BookingStopped,
+    ev.BookingRefunded,
+    ev.StretchCharged,
+    ev.JobCharged,
+)
+"""The events that change a balance, and so what may run."""
+
 
 class Admission(Stage):
     def __init__(self, state: SchedulerState) -> None:
         self._credit = state.credit = defaultdict(Credit, state.credit)
         self._usage = state.usage
 
-    @on(ev.CreditAdded)
-    def _top_up(self, event: ev.CreditAdded, at: Instant) -> None:
+    @on(ev.OrgAdded)
+    def _open_account(self, event: ev.OrgAdded, at: Instant) -> None:
+        self._credit.setdefault(event.org, Credit())
+
+    @on(ev.CreditAdded, ev.ChargeRefunded, ev.BookingRefunded)
+    def _gain(
+        self, event: ev.CreditAdded | ev.ChargeRefunded | ev.BookingRefunded, at: Instant
+    ) -> None:
         self._credit[event.org].change(balance_ticks=event.ticks)
+
+    @on(ev.CreditDebited)
+    def _debit(self, event: ev.CreditDebited, at: Instant) -> None:
+        self._credit[event.org].change(balance_ticks=-event.ticks)
 
     @on(ev.BookingMade)
     def _pay_for_booking(self, event: ev.BookingMade, at: Instant) -> None:

@@ -1,21 +1,18 @@
 """Bookings: devices set aside for a window, on the same timeline as the jobs and their promises."""
 
-import math
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from podyard.base.errors import Code, PodyardError, either
-from podyard.base.money import format_ticks
-from podyard.base.times import format_time, parse_time
-from podyard.base.units import YEAR_S, Instant, format_duration
+from podyard.base.errors import Code, PodyardError
+from podyard.base.units import Instant
 from podyard.domain.core import Answer, Handler
 from podyard.domain.lifecycle import JobRecord
 from podyard.domain.roster import ABOUT_THE_ROSTER
-from podyard.hardware.names import NONE, Ask
+from podyard.hardware.names import NONE
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
@@ -27,29 +24,31 @@ from podyard.messages.scheduling import (
     BookingPage,
     BookingRequest,
     ListBookings,
+    Quote,
 )
 from podyard_scheduler.attempts.stopping import stop
-from podyard_scheduler.budget import Budget, OutOfTime, Stopwatch
+from podyard_scheduler.bookings.outages import Gap, Skipped, devices_out, note_outages, refund
+from podyard_scheduler.bookings.search import (
+    Search,
+    affordable,
+    demand_of,
+    no_dearer_than,
+    window_of,
+)
+from podyard_scheduler.bookings.views import booking_view, less_refund, quote_view
+from podyard_scheduler.budget import Stopwatch
 from podyard_scheduler.intake import checks
 from podyard_scheduler.intake.ids import Ids
-from podyard_scheduler.intake.offers import Choices, Demand, Offer
 from podyard_scheduler.placement.host import NEVER, PRESENT
-from podyard_scheduler.placement.stock import Fit
 from podyard_scheduler.planning.stage import MOVES_A_JOB, Planning
 from podyard_scheduler.stage import Stage, on, on_job
-from podyard_scheduler.state import BookingRecord, SchedulerState
+from podyard_scheduler.state import BookingRecord, Outages, SchedulerState
 from podyard_scheduler.views import pages
 from podyard_scheduler.views.history import EndedBookings, fingerprint
-from podyard_scheduler.views.replies import booking_view
 
 MAX_BOOKINGS = 1000
 MAX_BOOKED_HOSTS = 50_000
 """For each org: its bookings that have not ended, and the hosts that they name between them."""
-
-_SEARCH_S = 0.1
-"""The most processor time for finding a free window to suggest."""
-_LATE_S = 60
-"""A start that is no further past than this means now."""
 
 
 class Bookings(Stage):
@@ -60,18 +59,17 @@ class Bookings(Stage):
         planning: Planning,
         ids: Ids,
         stopwatch: Stopwatch,
-        skipped_from: Callable[[Instant], Instant | None],
+        skipped: Skipped,
     ) -> None:
-        """`skipped_from` tells where the clock's leap began that passed a moment, if one did."""
-        self._skipped_from = skipped_from
+        self._skipped = skipped
         self._state, self._live, self._ended = state, state.bookings, EndedBookings(history)
-        self._planning, self._ids, self._stopwatch = planning, ids, stopwatch
+        self._planning, self._ids, self._search = planning, ids, Search(planning, stopwatch)
         self._news: dict[str, object] = {}
         self._jobs: dict[str, dict[str, JobRecord]] = {booking: {} for booking in self._live}
         """Each booking's jobs that have not ended."""
         self._due: Instant = PRESENT
         """When they must next be looked at."""
-        self._may_move = True
+        self._hosts_changed = True
         """Hosts have gone out of service, or come free, since the last look."""
         for job in state.jobs.live.values():
             self._follow_job(job)
@@ -84,31 +82,61 @@ class Bookings(Stage):
 
     @on(*ABOUT_THE_ROSTER)
     def rewind(self, *_: object) -> None:
-        self._due, self._may_move = PRESENT, True
+        self._due, self._hosts_changed = PRESENT, True
 
-    @on(ev.BookingMade, ev.BookingMoved, ev.BookingBegan, ev.BookingStopped, ev.BookingEnded)
+    @on(
+        ev.BookingMade,
+        ev.BookingMoved,
+        ev.BookingBegan,
+        ev.BookingStopped,
+        ev.BookingRefunded,
+        ev.BookingEnded,
+    )
     def _follow_booking(self, event: ev.BookingEvent, at: Instant) -> None:
         self._due, plan = PRESENT, self._planning.built
         if isinstance(event, ev.BookingMade):
             self._state.bookings_made += 1
-            self._live[event.booking] = BookingRecord(event, self._state.bookings_made, event.grant)
+            self._live[event.booking] = BookingRecord(
+                made=event,
+                number=self._state.bookings_made,
+                grant=event.grant,
+                made_at=at,
+                outages=Outages(counted_to=int(event.start)),
+            )
             self._jobs[event.booking] = {}
         booking = self._live[event.booking]
         if plan and isinstance(event, ev.BookingMade):
             plan.timeline.book(booking)
         elif isinstance(event, ev.BookingMoved):
-            booking.grant, self._may_move = event.grant, True
+            booking.grant, self._hosts_changed = event.grant, True
         elif isinstance(event, ev.BookingBegan):
             booking.began = True
         elif isinstance(event, ev.BookingStopped):
             booking.stopped = event
+            booking.refunded_ticks += event.refund_ticks
+        elif isinstance(event, ev.BookingRefunded):
+            booking.refund_reason = event.reason
+            booking.refunded_ticks += event.ticks
         elif isinstance(event, ev.BookingEnded):
             del self._live[booking.id], self._jobs[booking.id]
-            self._may_move = True
+            self._hosts_changed = True
             self._ended.add(booking.number, booking.made.request, self.view(booking, at))
             if plan:
                 plan.timeline.unbook(booking)
         self._news[f"out.{event.org}.bookings.{booking.id}"] = self.view(booking, at)
+
+    @on(ev.BookingOutage)
+    def _follow_outage(self, event: ev.BookingOutage, at: Instant) -> None:
+        outages = self._live[event.booking].outages
+        outages.lost_device_s = outages.lost_by(event.since)
+        outages.counted_to, outages.devices = event.since, event.devices
+
+    @on(ev.ChargeRefunded)
+    def _follow_refund(self, event: ev.ChargeRefunded, at: Instant) -> None:
+        if booking := self._live.get(event.id):
+            booking.refunded_ticks += event.ticks
+        elif ended := self._ended.find(event.id):
+            self._ended.amend(less_refund(ended, event.ticks))
 
     def take_news(self) -> Iterable[tuple[str, object]]:
         news, self._news = self._news, {}
@@ -131,19 +159,21 @@ class Bookings(Stage):
         if now < self._due:
             return
         self._planning.ask_for_a_pass()
+        skipped = self._skipped() if any(b.start <= now for b in self._live.values()) else []
         for booking in list(self._live.values()):
-            org = booking.made.org
-            if not (booking.stopped or booking.began) and booking.start <= now < booking.end:
-                yield ev.BookingBegan(booking.id, org)
-            if not booking.stopped and now >= booking.end and (refund := self._refund(booking)):
-                yield refund
+            if not booking.stopped and booking.start <= now:
+                yield from self._note_outages(booking, skipped, now)
+                if now >= booking.end:
+                    yield from refund(booking, now)
+                elif not booking.began:
+                    yield ev.BookingBegan(booking.id, booking.made.org)
             if booking.stopped or now >= booking.end:
                 yield from self._wind_up(booking)
-        for booking in self._live.values() if self._may_move else ():
+        for booking in self._live.values() if self._hosts_changed else ():
             if not booking.stopped and now < booking.start and (grant := self._refuge(booking)):
                 yield ev.BookingMoved(booking.id, booking.made.org, grant)
         moments = (moment for b in self._live.values() for moment in (b.start, b.end))
-        self._due, self._may_move = min((m for m in moments if m > now), default=NEVER), False
+        self._due, self._hosts_changed = min((m for m in moments if m > now), default=NEVER), False
 
     def _wind_up(self, booking: BookingRecord) -> Iterator[ev.Event]:
         """At a booking's end, the workers of its running jobs end them of their own accord."""
@@ -156,29 +186,14 @@ class Bookings(Stage):
         if not jobs:
             yield ev.BookingEnded(booking.id, booking.made.org)
 
-    def _refund(self, booking: BookingRecord) -> ev.BookingStopped | None:
-        """For a booking whose end has come: what the yard never gave it, if anything."""
-        price, ticks = booking.grant.price, booking.grant.hold_ticks
-        if not (booking.began or booking.used):
-            reason = "It is refunded, since its time passed while the yard was not running."
-        elif host := self._lacking(booking):
-            reason = f"It is refunded, since {host} was out of service."
-        elif (skipped_from := self._skipped_from(booking.end)) is not None:
-            reason = "The yard's time jumped past its end, so the time that was left is refunded."
-            ticks -= price.ticks_for(skipped_from - booking.start)
-        else:
-            return None
-        return ev.BookingStopped(booking.id, booking.made.org, reason, ticks)
-
-    def _lacking(self, booking: BookingRecord) -> str | None:
-        """A host or a card that is out of service, if no job has run in the booking."""
-        sells, roster = self._planning.plan.timeline.sells, self._state.roster
-        for instance in () if booking.used else booking.grant.instances:
-            if not sells(instance.host):
-                return instance.host
-            if not roster.cards_out(instance.host).keys().isdisjoint(instance.devices):
-                return f"a card of {instance.host}"
-        return None
+    def _note_outages(
+        self, booking: BookingRecord, skipped: list[Gap], now: Instant
+    ) -> Iterator[ev.Event]:
+        out_now = booking.outages.devices
+        if self._hosts_changed or not booking.began:
+            sells = self._planning.plan.timeline.sells
+            out_now = devices_out(booking.grant, self._state.roster, sells)
+        return note_outages(booking, out_now, skipped, now)
 
     def _refuge(self, booking: BookingRecord) -> Grant | None:
         """Other hosts of the same kind, if some of the booking's are out of service for good."""
@@ -191,12 +206,12 @@ class Bookings(Stage):
             return None
         try:
             choices = dispatcher.offers.find(
-                _demand(booking.made.org, booking.made.request, old.ask)
+                demand_of(booking.made.org, booking.made.request, old.ask)
             )
         except PodyardError:
             return None
         dispatcher.timeline.unbook(booking)
-        found = self._find(choices, booking.start, old.limit_s)
+        found = self._search.find(choices, booking.start, old.limit_s)
         dispatcher.timeline.book(booking)
         if found is None:
             return None
@@ -207,59 +222,69 @@ class Bookings(Stage):
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
             api.BOOK: self.book,
+            api.QUOTE: self.quote,
             api.STOP_BOOKING: self.stop,
+            api.STOP_ANY_BOOKING: self.stop,
             api.GET_BOOKING: self.get,
             api.BOOKINGS: self.newest,
             api.ALL_BOOKINGS: self.newest,
         }
 
     def book(self, caller: Caller, request: BookingRequest, now: Instant) -> Answer[Booking]:
-        if request.key and (earlier := self._repeat_of(caller.org, request, now)):
+        if earlier := self._repeat_of(caller.org, request, now):
             return earlier
+        made = replace(self._draft(caller, request, now), booking=self._ids.new(BOOKING_PREFIX))
+        yield made
+        return self.view(self._live[made.booking], now)
+
+    def quote(self, caller: Caller, request: BookingRequest, now: Instant) -> Quote:
+        if earlier := self._repeat_of(caller.org, request, now):
+            return earlier
+        made = self._draft(caller, request, now)
+        return quote_view(made, made.grant, self._state.roster)
+
+    def _draft(self, caller: Caller, request: BookingRequest, now: Instant) -> ev.BookingMade:
+        """The booking that would be made, as yet without an id. Every refusal comes from here."""
         fleet, dispatcher = self._state.roster.require_fleet(), self._planning.plan
         zone, asks = ZoneInfo(fleet.timezone), checks.read_gpus(request.gpu, fleet)
-        start, length_s = _window(request, now, zone)
+        start, length_s = window_of(request, now, zone)
         if any(ask.gpu == NONE for ask in asks):
             raise PodyardError(Code.BAD_REQUEST, "A booking is of accelerators. Name one.")
-        choices = dispatcher.offers.find(_demand(caller.org, request, *asks))
+        choices = dispatcher.offers.find(demand_of(caller.org, request, *asks))
         self._check_room(caller.org, min(offer.hosts for offer in choices.offers))
-
-        credit = self._state.credit[caller.org]
-        available = credit.balance_ticks - credit.held_ticks
-        cost = min(price.ticks_for(length_s) for price in choices.prices)
-        if cost > available:
-            raise PodyardError(
-                Code.INSUFFICIENT_CREDIT,
-                f"This booking costs {fleet.currency} {format_ticks(cost)}, and "
-                f"{format_ticks(available)} is available: short by "
-                f"{format_ticks(cost - available)}. Book less, or ask the operator for credit.",
-            )
-        tiers = ([o for o in t if o.price.ticks_for(length_s) <= available] for t in choices.tiers)
-        choices = Choices(tuple(map(tuple, tiers)))
+        if request.max_hourly_cents is not None:
+            choices = no_dearer_than(choices, request.max_hourly_cents, fleet.currency)
+        available_ticks = self._state.credit[caller.org].available_ticks
+        choices = affordable(choices, length_s, available_ticks, fleet.currency)
 
         dispatcher.planner.keep_promises(now)
-        if (found := self._find(choices, start, length_s)) is None:
-            raise self._conflict(choices, start, length_s, zone)
-        grant, booking = dispatcher.timeline.grant(*found, length_s), self._ids.new(BOOKING_PREFIX)
-        yield ev.BookingMade(booking, caller.org, caller.user, request, start, grant)
-        return self.view(self._live[booking], now)
+        if (found := self._search.find(choices, start, length_s)) is None:
+            raise self._search.conflict(choices, start, length_s, zone)
+        grant = dispatcher.timeline.grant(*found, length_s)
+        return ev.BookingMade("", caller.org, caller.user, _as_kept(request), start, grant)
 
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Booking]:
-        self.get(caller, request, now)
+        view = self.get(caller, request, now)
+        if caller.role != "admin" and caller.user != view.user:
+            raise PodyardError(
+                Code.FORBIDDEN,
+                f"{view.id} is {view.user}'s. Only they or an admin of {view.org} may stop it.",
+            )
         if (booking := self._live.get(request.id)) and not booking.stopped and now < booking.end:
-            refunded = now < booking.start or self._lacking(booking)
-            refund_ticks = booking.grant.hold_ticks if refunded else 0
-            reason = f"Stopped by {caller.user}."
-            yield ev.BookingStopped(booking.id, caller.org, reason, refund_ticks)
+            if booking.start <= now:
+                yield from self._note_outages(booking, self._skipped(), now)
+            yield ev.BookingStopped(view.id, view.org, f"Stopped by {caller.user}.", by=caller.user)
+            yield from refund(booking, now)
         return self.get(caller, request, now)
 
     def get(self, caller: Caller, request: JobId, now: Instant) -> Booking:
         live = self._live.get(request.id)
         view = self.view(live, now) if live else self._ended.find(request.id)
-        if view is None or view.org != caller.org:
+        if view is None or not caller.sees(view.org):
+            who = "The yard" if caller.is_operator else caller.org
             raise PodyardError(
                 Code.NOT_FOUND,
-                f"{caller.org} has no booking {request.id!r}. `podyard bookings` lists them.",
+                f"{who} has no booking {request.id!r}. `podyard bookings` lists them.",
             )
         return view
 
@@ -299,13 +324,15 @@ class Bookings(Stage):
             )
 
     def _repeat_of(self, org: str, request: BookingRequest, now: Instant) -> Booking | None:
+        if not request.key:
+            return None
         keyed = (
             (self.view(each, now), fingerprint(each.made.request))
             for each in self._live.values()
             if (each.made.org, each.made.request.key) == (org, request.key)
         )
-        earlier = next(keyed, None) or self._ended.find_by_key(org, request.key or "")
-        if earlier and earlier[1] != fingerprint(request):
+        earlier = next(keyed, None) or self._ended.find_by_key(org, request.key)
+        if earlier and earlier[1] != fingerprint(_as_kept(request)):
             raise PodyardError(
                 Code.KEY_CONFLICT,
                 f"The key {request.key!r} belongs to {earlier[0].id}, whose request differs. "
@@ -313,79 +340,7 @@ class Bookings(Stage):
             )
         return earlier[0] if earlier else None
 
-    def _find(self, choices: Choices, start: Instant, length_s: int) -> tuple[Offer, Fit] | None:
-        stocks = self._planning.plan.timeline.stocks
-        for tier in choices.tiers:
-            fits = [
-                (offer, fit)
-                for offer in tier
-                if (fit := stocks[offer.place].fit_later(offer.need, offer.gang, start, length_s))
-            ]
-            if fits:
-                return min(fits, key=lambda each: each[1].cost)
-        return None
 
-    def _conflict(
-        self, choices: Choices, start: Instant, length_s: int, zone: ZoneInfo
-    ) -> PodyardError:
-        wanted = either(dict.fromkeys(offer.ask for offer in choices.offers))
-        refusal = f"{wanted} is not free for {format_duration(length_s)} from"
-        refusal += f" {format_time(start, zone)}."
-        try:
-            first = self._first_window(choices, start, length_s)
-        except OutOfTime:
-            return PodyardError(Code.NOT_FREE, f"{refusal} Try a later start, or fewer devices.")
-        if first is None:
-            remedy = "No later window is either: too many hosts are out of service, or in groups."
-        else:
-            remedy = (
-                f"The earliest free window is from {format_time(first, zone)} "
-                f"to {format_time(first + length_s, zone)}."
-            )
-        return PodyardError(Code.NOT_FREE, f"{refusal} {remedy}")
-
-    def _first_window(self, choices: Choices, after: Instant, length_s: int) -> Instant | None:
-        stocks, budget = self._planning.plan.timeline.stocks, Budget(self._stopwatch, _SEARCH_S)
-        starts = [
-            found[0]
-            for offer in choices.offers
-            if (
-                found := stocks[offer.place].earliest(
-                    offer.need, offer.gang, after, length_s, budget
-                )
-            )
-        ]
-        if not starts:
-            return None
-        # A whole minute, which is easy to type, unless the devices are taken again by then.
-        minute = math.ceil(min(starts) / 60) * 60
-        return minute if self._find(choices, minute, length_s) else math.ceil(min(starts))
-
-
-def _demand(org: str, request: BookingRequest, *asks: Ask) -> Demand:
-    return Demand(org, asks, request.zone and request.zone.strip().lower(), request.within)
-
-
-def _window(request: BookingRequest, now: Instant, zone: ZoneInfo) -> tuple[Instant, int]:
-    """The start and the length, in whole seconds."""
-    typed = parse_time(request.start, zone, now=now, not_before=now - _LATE_S)
-    if typed < now - _LATE_S:
-        raise _bad(
-            f"{format_time(typed, zone)} is in the past. It is {format_time(now, zone)} in {zone}."
-        )
-    if typed > now + YEAR_S:
-        raise _bad(f"{format_time(typed, zone)} is more than a year away.")
-    start = math.floor(max(typed, now))
-    if request.for_s:
-        return start, request.for_s
-    end = math.floor(parse_time(request.end or "", zone, now=now, not_before=start + 1))
-    if not 0 < end - start <= YEAR_S:
-        raise _bad(
-            f"The end, {format_time(end, zone)}, must come after the start, "
-            f"{format_time(start, zone)}, and within a year of it."
-        )
-    return start, end - start
-
-
-def _bad(message: str) -> PodyardError:
-    return PodyardError(Code.BAD_REQUEST, message)
+def _as_kept(request: BookingRequest) -> BookingRequest:
+    """A bound on the price is no part of what is booked, so a key's repeat may have another."""
+    return replace(request, max_hourly_cents=None)

@@ -6,6 +6,7 @@ from podyard.base.units import Instant
 from podyard.domain.lifecycle import JobRecord
 from podyard.domain.roster import ABOUT_THE_ROSTER
 from podyard.messages import events as ev
+from podyard_scheduler.admission.stage import MOVES_CREDIT
 from podyard_scheduler.budget import Stopwatch
 from podyard_scheduler.intake.offers import Offers
 from podyard_scheduler.placement.partition import Layout
@@ -48,7 +49,7 @@ class Planning(Stage):
             self.built = Dispatcher(self._state, offers, mix, self._policy, self._stopwatch)
         return self.built
 
-    @on(ev.CreditAdded, ev.BookingMade, ev.BookingStopped, ev.StretchCharged, ev.JobCharged)
+    @on(*MOVES_CREDIT)
     def ask_for_a_pass(self, *_: object) -> None:
         self._pass_due = True
 

@@ -205,6 +205,9 @@ class EndedBookings:
         row = number, view.id, view.org, request.key, fingerprint(request), _encode(view)
         self._db.execute("INSERT INTO bookings VALUES (?, ?, ?, ?, ?, ?)", row)
 
+    def amend(self, view: Booking) -> None:
+        self._db.execute("UPDATE bookings SET view = ? WHERE id = ?", (_encode(view), view.id))
+
     def find(self, booking_id: str) -> Booking | None:
         row = self._db.execute("SELECT view FROM bookings WHERE id = ?", (booking_id,)).fetchone()
         return _decode_booking(row[0]) if row else None

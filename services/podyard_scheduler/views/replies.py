@@ -6,16 +6,13 @@ from podyard.base.money import format_ticks
 from podyard.base.shapes import spell
 from podyard.base.units import Instant, to_datetime
 from podyard.domain.lifecycle import JobRecord
-from podyard.domain.roster import Roster
 from podyard.hardware.catalogue import WHOLE
 from podyard.hardware.names import Ask
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import LIVE, Container, Materials, SlicePlace, State
 from podyard.messages.replies import Job, Slice
-from podyard.messages.scheduling import Booking, BookingState
 from podyard.messages.tasks import Program
 from podyard_scheduler.attempts.dispositions import ending_code
-from podyard_scheduler.state import BookingRecord
 from podyard_scheduler.views.reasons import Reason
 
 _COMMAND_LETTERS = 2000
@@ -112,36 +109,3 @@ def slice_view(ask: Ask, place: SlicePlace | None) -> Slice | None:
     if place:
         return Slice(spell(place.shape), place.wraps, place.origin, place.extent, place.cubes)
     return Slice(spell(ask.shape), GENERATIONS[ask.gpu].wraps(ask.shape)) if ask.shape else None
-
-
-def booking_view(booking: BookingRecord, roster: Roster, now: Instant) -> Booking:
-    made, grant, stopped = booking.made, booking.grant, booking.stopped
-    state: BookingState = "booked" if now < booking.start else "active"
-    reason = None
-    if stopped or now >= booking.end:
-        state, reason = ("stopped", stopped.reason) if stopped else ("ended", None)
-    elif withheld := [h for h in grant.hosts if h in roster.drained or h in roster.quarantined]:
-        reason = f"{withheld[0]} is out of service, and takes no jobs until it is back."
-    ticks = grant.hold_ticks - (stopped.refund_ticks if stopped else 0)
-    return Booking(
-        id=booking.id,
-        org=made.org,
-        user=made.user,
-        name=made.request.name,
-        state=state,
-        reason=reason,
-        gpu=grant.ask.pool,
-        count=grant.ask.count,
-        share=None if grant.ask.milli == WHOLE else grant.ask.milli / WHOLE,
-        slice=slice_view(grant.ask, grant.slice),
-        span=grant.span,
-        instance_type=grant.instance_type,
-        zone=grant.zone,
-        hosts=grant.hosts,
-        start=to_datetime(booking.start),
-        end=to_datetime(booking.end),
-        timezone=roster.require_fleet().timezone,
-        charge=format_ticks(ticks),
-        charge_ticks=ticks,
-        currency=grant.currency,
-    )

@@ -142,11 +142,10 @@ class Clock:
         """What was stored before this is surely older than `keep_s`."""
         return self.now() - self._keeper.unproven_s(keep_s) - keep_s
 
-    def skipped_from(self, moment: Instant) -> Instant | None:
-        """Where the recent leap began that passed over a moment, if one did."""
+    def skipped(self) -> list[tuple[Instant, Instant]]:
+        """From when to when each recent leap went, oldest first."""
         self._look()
-        passed = (each for each in self._keeper.leaps if 0 < moment - each.since <= each.size_s)
-        return next((leap.since for leap in passed), None)
+        return [(leap.since, leap.since + leap.size_s) for leap in self._keeper.leaps]
 
     def recall(self, last_seen: Instant) -> None:
         """Compare a clock that has no past, as after a restore, with the journal's last time."""

@@ -16,6 +16,11 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
+def region_of(zone: str) -> str:
+    """`lab` for `lab-a`."""
+    return zone.rpartition("-")[0] or zone
+
+
 def check_volume_name(name: str) -> str:
     return _check_label(name, "a volume")
 

@@ -53,7 +53,7 @@ from podyard.messages.requests import (
     Rerun,
     StopJobs,
 )
-from podyard.messages.scheduling import Booking, BookingRequest, ListBookings
+from podyard.messages.scheduling import Booking, BookingRequest, ListBookings, Quote
 
 _Path = str | os.PathLike[str]
 
@@ -204,11 +204,15 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         keyed = {**request, "key": request.get("key") or secrets.token_urlsafe(15)}
         return await self._bus.ask(api.BOOK, convert(keyed, BookingRequest))
 
+    async def quote(self, request: Mapping[str, Any]) -> Quote:
+        """What `book` would give and charge now, or its refusal. Nothing is booked."""
+        return await self._bus.ask(api.QUOTE, convert(dict(request), BookingRequest))
+
     async def booking(self, booking_id: str) -> Booking:
         return await self._bus.ask(api.GET_BOOKING, JobId(booking_id))
 
     async def stop_booking(self, booking_id: str) -> Booking:
-        """End a booking and its jobs. Before its start, that refunds it."""
+        """End a booking and its jobs. The time that is left is refunded."""
         return await self._bus.ask(api.STOP_BOOKING, JobId(booking_id))
 
     async def bookings(self) -> AsyncIterator[Booking]:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from podyard.base.money import Price, Tax
+from podyard.base.names import region_of
 from podyard.base.shapes import Shape
 from podyard.hardware.catalogue import EIGHTH, WHOLE, Gpu, Machine
 from podyard.hardware.names import FRACTION
@@ -116,7 +117,7 @@ class Block(Struct, frozen=True, omit_defaults=True):
 
     @property
     def region(self) -> str:
-        return self.zone.rpartition("-")[0] or self.zone
+        return region_of(self.zone)
 
     def host_names(self) -> Iterator[str]:
         for sub_block in range(self.sub_blocks):

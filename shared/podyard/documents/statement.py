@@ -10,18 +10,23 @@ from podyard.messages.accounts import Line, LineKind, Statement
 _COLUMNS = (
     *("posted_at", "kind", "id", "attempt", "name", "user", "labels", "gpu", "instance_type"),
     *("zone", "started_at", "billed_s", "hourly", "billed_by", "currency", "amount"),
-    *("amount_ticks", "balance", "balance_ticks"),
+    *("amount_ticks", "balance", "balance_ticks", "preemptible", "reason"),
 )
 _SOLD: dict[LineKind, str] = {
-    "job": "Compute time on {}",
-    "booking": "Booking of {}",
-    "refund": "Refunded booking of {}",
-    "instance": "Instance time on {}",
+    "job": "compute time on",
+    "booking": "booking of",
+    "instance": "instance time on",
 }
 
 
-def describe(kind: LineKind, gpu: str) -> str:
-    return _SOLD[kind].format("cores alone" if gpu == "none" else gpu)
+def describe(kind: LineKind, gpu: str, preemptible: bool, corrects: LineKind | None) -> str:
+    """Such as `Refunded preemptible compute time on l4`."""
+    words = [_SOLD[corrects or kind], "cores alone" if gpu == "none" else gpu]
+    if preemptible:
+        words.insert(0, "preemptible")
+    if corrects:
+        words.insert(0, "refunded")
+    return " ".join([words[0].capitalize(), *words[1:]])
 
 
 def labels_json(labels: dict[str, str]) -> str | None:
@@ -42,6 +47,7 @@ def _row(line: Line, currency: str) -> dict[str, Cell]:
         "amount_ticks": line.amount_ticks,
         "balance": Decimal(line.balance),
         "balance_ticks": line.balance_ticks,
+        "reason": line.reason,
     }
     if bought := line.purchase:
         row |= {
@@ -56,5 +62,6 @@ def _row(line: Line, currency: str) -> dict[str, Cell]:
             "billed_s": line.billed_s,
             "hourly": Decimal(bought.price.hourly),
             "billed_by": bought.price.billed_by,
+            "preemptible": "true" if bought.preemptible else "false",
         }
     return row

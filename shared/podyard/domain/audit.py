@@ -4,7 +4,7 @@ It shares no logic with the cores that wrote the journal, so a mistake in one of
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from podyard.hardware.catalogue import WHOLE
 from podyard.messages import events as ev
@@ -38,6 +38,20 @@ class _Attempt:
     """How far an instance has run by its worker's word, owes by the scheduler's, and has paid."""
 
 
+@dataclass(slots=True)
+class _Booking:
+    made: ev.BookingMade
+    grant: Grant
+    outages: list[ev.BookingOutage] = field(default_factory=list)
+    stopped: bool = False
+
+    def served_s(self, until: int) -> float:
+        """In whole seconds, with an outage of some of its devices counted in proportion."""
+        ends = [*(outage.since for outage in self.outages[1:]), until]
+        lost = sum(o.devices * (end - o.since) for o, end in zip(self.outages, ends, strict=False))
+        return until - self.made.start - lost // len(_devices(self.grant))
+
+
 class Audit:
     """Give it every event, in the journal's order."""
 
@@ -55,9 +69,12 @@ class Audit:
         """The jobs of bookings and groups, and groups' instances, until they end."""
         self._instances: dict[str, tuple[str, str]] = {}
         """The org and the group of each host that an instance holds."""
-        self._bookings: dict[str, Grant] = {}
+        self._bookings: dict[str, _Booking] = {}
         self._balance: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
+        self._paid: Counter[tuple[str, str, int | None]] = Counter()
+        """Less refunds, by org, job or booking, and attempt."""
+        self._refund_keys: dict[str, str] = {}
         self._used_once: set[tuple[str, ...]] = set()
         self._log_size = 0
 
@@ -85,6 +102,13 @@ class Audit:
             case ev.CreditAdded():
                 self._once(event, "top-up key", event.org, event.key)
                 self._balance[event.org] += event.ticks
+            case ev.CreditDebited():
+                self._once(event, "debit key", event.org, event.key)
+                self._balance[event.org] -= event.ticks
+                free = event.ticks > 0 and self._held[event.org] <= self._balance[event.org]
+                self._require(free, event, "was debited more than it had free")
+            case ev.ChargeRefunded():
+                self._refund_by_operator(event)
             case ev.BookingEvent():
                 self._about_booking(event)
             case ev.JobPlaced():
@@ -114,7 +138,7 @@ class Audit:
             return
         if job.request.booking:
             booked = self._bookings.get(job.request.booking)
-            inside = booked and _devices(event.grant) <= _devices(booked)
+            inside = booked and _devices(event.grant) <= _devices(booked.grant)
         else:
             owners = {self._instances.get(host) for host in event.grant.hosts}
             inside = owners == {(job.org, job.request.group)}
@@ -122,24 +146,55 @@ class Audit:
         self._require(not event.grant.hold_ticks, event, "would pay for what is paid for already")
 
     def _about_booking(self, event: ev.BookingEvent) -> None:
+        if isinstance(event, ev.BookingMade):
+            self._bookings[event.booking] = _Booking(event, event.grant)
+            if event.request.key:
+                self._once(event, "booking key", event.org, event.request.key)
+            self._balance[event.org] -= event.grant.hold_ticks
+            self._paid[event.org, event.booking, None] = event.grant.hold_ticks
+            covered = self._held[event.org] <= self._balance[event.org]
+            self._require(covered, event, "booked more than it could pay for")
+        if (booking := self._bookings.get(event.booking)) is None:
+            self._require(False, event, "was not booked")
+            return
         match event:
-            case ev.BookingMade():
-                self._bookings[event.booking] = event.grant
-                if event.request.key:
-                    self._once(event, "booking key", event.org, event.request.key)
-                self._balance[event.org] -= event.grant.hold_ticks
-                covered = self._held[event.org] <= self._balance[event.org]
-                self._require(covered, event, "booked more than it could pay for")
             case ev.BookingMoved():
-                self._bookings[event.booking] = event.grant
+                booking.grant = event.grant
+            case ev.BookingOutage():
+                earliest = booking.outages[-1].since if booking.outages else booking.made.start
+                possible = event.since >= earliest and event.devices <= len(_devices(booking.grant))
+                self._require(possible, event, "had an outage beyond its booking")
+                booking.outages.append(event)
             case ev.BookingStopped():
                 self._once(event, "booking's stop", event.booking)
-                paid = self._bookings.get(event.booking)
-                within = paid and 0 <= event.refund_ticks <= paid.hold_ticks
-                self._require(within, event, "was refunded more than it paid")
-                self._balance[event.org] += event.refund_ticks
+                booking.stopped = True
+                self._give_back(event, (event.org, event.booking, None), event.refund_ticks)
+            case ev.BookingRefunded():
+                self._refund_unserved(event, booking)
             case ev.BookingEnded():
-                self._require(self._bookings.pop(event.booking, None), event, "was not booked")
+                del self._bookings[event.booking]
+
+    def _refund_unserved(self, event: ev.BookingRefunded, booking: _Booking) -> None:
+        self._once(event, "booking's refund", event.booking)
+        grant, served_s = booking.grant, booking.served_s(event.until)
+        whole = event.until == booking.made.start + grant.limit_s
+        self._require(whole or booking.stopped, event, "was refunded time that it still has")
+        due = grant.hold_ticks - (grant.price.ticks_for(served_s) if served_s else 0)
+        self._require(event.ticks == due, event, f"was refunded {event.ticks} ticks, not {due}")
+        self._give_back(event, (event.org, event.booking, None), event.ticks)
+
+    def _refund_by_operator(self, event: ev.ChargeRefunded) -> None:
+        first_key = self._refund_keys.setdefault(event.id, event.key)
+        self._require(first_key == event.key, event, f"had {event.id} refunded twice")
+        booking = self._bookings.get(event.id)
+        is_open = event.id in self._open_attempt or (booking and not booking.stopped)
+        self._require(not is_open, event, f"had {event.id} refunded before its end")
+        self._give_back(event, (event.org, event.id, event.attempt), event.ticks)
+
+    def _give_back(self, event: ev.Event, charge: tuple[str, str, int | None], ticks: int) -> None:
+        self._require(0 <= ticks <= self._paid[charge], event, "was refunded more than it paid")
+        self._paid[charge] -= ticks
+        self._balance[charge[0]] += ticks
 
     def _about_attempt(self, event: ev.AttemptEvent) -> None:
         key = event.job, event.attempt
@@ -251,6 +306,7 @@ class Audit:
         attempt.held_ticks -= event.ticks
         self._held[event.org] -= event.ticks
         self._balance[event.org] -= event.ticks
+        self._paid[event.org, event.job, event.attempt] += event.ticks
 
     def _once(self, event: ev.Event, *value: str) -> None:
         self._require(value not in self._used_once, event, f"uses a {value[0]} a second time")

@@ -14,7 +14,8 @@ from podyard.messages.tasks import Strict
 
 _Month = Annotated[str, Meta(max_length=32, description="YYYY-MM, in the fleet's time zone.")]
 
-LineKind = Literal["top-up", "job", "booking", "refund", "instance"]
+LineKind = Literal["top-up", "job", "booking", "refund", "instance", "debit"]
+UsageBy = Literal["org", "user", "gpu"]
 
 
 class GetStatement(Strict, frozen=True):
@@ -33,6 +34,12 @@ class GetSpending(Strict, frozen=True):
     steps: Annotated[int, Meta(ge=1, le=400)] = 30
 
 
+class GetUsage(Strict, frozen=True):
+    month: _Month | None = None
+    """By default this one."""
+    by: UsageBy = "org"
+
+
 class Purchase(Reply, frozen=True):
     """What a charge paid for."""
 
@@ -44,6 +51,9 @@ class Purchase(Reply, frozen=True):
     user: str = ""
     name: str | None = None
     labels: dict[str, str] = {}
+    gpu_type: str = ""
+    """`gpu` without its count, share or slice."""
+    preemptible: bool = False
 
 
 class Line(Reply, frozen=True, kw_only=True):
@@ -52,7 +62,7 @@ class Line(Reply, frozen=True, kw_only=True):
     at: datetime
     kind: LineKind
     id: str
-    """A job's, booking's or instance's id, or a top-up's key."""
+    """A job's, booking's or instance's id, or the key of a top-up or a debit."""
     attempt: int | None
     purchase: Purchase | None
     started_at: datetime | None
@@ -62,6 +72,14 @@ class Line(Reply, frozen=True, kw_only=True):
     amount_ticks: int
     balance: str
     balance_ticks: int
+    device_s: float = 0.0
+    """What it adds to the org's use, as devices times seconds. A job in a booking or a group adds
+    nothing, as their own lines count those devices."""
+    reason: str | None = None
+    """Why a debit or a refund was made."""
+    corrects: LineKind | None = None
+    charged_at: datetime | None = None
+    """Of a refund: the kind of the line that it undoes, and when that was posted."""
 
 
 class Period(Reply, frozen=True, kw_only=True):
@@ -111,6 +129,8 @@ class Item(Reply, frozen=True, kw_only=True):
     billed_s: int
     amount: str
     amount_ticks: int
+    preemptible: bool = False
+    corrects: LineKind | None = None
 
 
 class Invoice(Period, frozen=True, kw_only=True):
@@ -120,6 +140,9 @@ class Invoice(Period, frozen=True, kw_only=True):
     """Tax included, and rounded half up to a cent, once."""
     total_ticks: int
     taxes: list[TaxPaid]
+    top_ups: str
+    debits: str
+    """These two moved the balance, and are no part of the total."""
 
 
 class Spent(Reply, frozen=True):
@@ -134,3 +157,27 @@ class Spending(Reply, frozen=True):
     currency: str
     step_s: int
     steps: list[Spent]
+
+
+class UsageRow(Reply, frozen=True, kw_only=True):
+    """Of `org`, `user` and `gpu`, it has those that the report is by. A user comes with an org."""
+
+    org: str | None = None
+    user: str | None = None
+    gpu: str | None = None
+    device_hours: float
+    charge: str
+    """Less refunds."""
+    charge_ticks: int
+
+
+class UsageReport(Reply, frozen=True, kw_only=True):
+    """A month of every org's statement, added up. The largest charge comes first."""
+
+    month: str
+    timezone: str
+    final: bool
+    currency: str
+    by: UsageBy
+    rows: list[UsageRow]
+    total: UsageRow

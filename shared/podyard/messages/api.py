@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from podyard.base.errors import Code, PodyardError
 from podyard.base.units import MIB
 from podyard.config.fleet import Fleet
-from podyard.messages import accounts, quotas, replies, requests, scheduling
+from podyard.messages import accounts, corrections, quotas, replies, requests, scheduling
 from podyard.messages.facts import Role
 from podyard.messages.identity import Identity
 
@@ -97,6 +97,7 @@ HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage, "viewer"
 BOOK = Endpoint(
     "bookings.create", scheduling.BookingRequest, scheduling.Booking, "member", new_work=True
 )
+QUOTE = Endpoint("bookings.quote", scheduling.BookingRequest, scheduling.Quote, "viewer")
 STOP_BOOKING = Endpoint("bookings.stop", requests.JobId, scheduling.Booking, "member")
 GET_BOOKING = Endpoint("bookings.get", requests.JobId, scheduling.Booking, "viewer")
 BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage, "viewer")
@@ -126,6 +127,9 @@ LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)
 ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)
 REMOVE_USER = Endpoint("users.remove", requests.RemoveUser, replies.Org)
 ADD_CREDIT = Endpoint("credit.add", requests.AddCredit, replies.Balance)
+DEBIT = Endpoint("credit.debit", corrections.Debit, corrections.Correction)
+REFUND = Endpoint("credit.refund", corrections.Refund, corrections.Correction)
+USAGE = Endpoint("usage.get", accounts.GetUsage, accounts.UsageReport)
 LIST_HOSTS = Endpoint("hosts.list", requests.Nothing, replies.HostList)
 ALL_JOBS = Endpoint("jobs.list", requests.ListJobs, replies.JobPage)
 ANY_JOB = Endpoint("jobs.get", requests.JobId, replies.Job)
@@ -135,6 +139,7 @@ BUMP = Endpoint("jobs.bump", requests.JobId, replies.Job)
 SET_ORG_QUOTA = Endpoint("quotas.set", quotas.SetOrgQuota, quotas.Quotas)
 ALL_HOSTS = Endpoint("hosts.map", scheduling.MapHosts, scheduling.HostPage)
 ALL_BOOKINGS = Endpoint("bookings.list", scheduling.ListBookings, scheduling.BookingPage)
+STOP_ANY_BOOKING = Endpoint("bookings.stop", requests.JobId, scheduling.Booking)
 DRAIN = Endpoint("hosts.drain", scheduling.Drain, replies.HostList)
 RESUME = Endpoint("hosts.resume", requests.Hosts, replies.HostList)
 ADD_WORKER = Endpoint("workers.add", requests.AddWorker, replies.Workers)

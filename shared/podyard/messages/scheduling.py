@@ -32,6 +32,8 @@ class BookingRequest(Strict, frozen=True):
     zone: _Text | None = None
     within: Literal["sub-block", "block"] | None = None
     name: _Text | None = None
+    max_hourly_cents: _Offset | None = None
+    """Holds the yard to a quote's `hourly_cents`, though other devices have come free since."""
 
     def __post_init__(self) -> None:
         if (self.end is None) == (self.for_s is None):
@@ -61,13 +63,12 @@ class MapHosts(Strict, frozen=True):
     """The `next` of the page before."""
 
 
-class Booking(Reply, frozen=True, kw_only=True):
-    id: str
+class Quote(Reply, frozen=True, kw_only=True):
+    """What a booking would be."""
+
     org: str
     user: str
     name: str | None
-    state: BookingState
-    reason: str | None
     gpu: str
     count: int
     share: float | None
@@ -80,9 +81,17 @@ class Booking(Reply, frozen=True, kw_only=True):
     end: datetime
     timezone: str
     """The fleet's."""
+    hourly_cents: int
     charge: str
     charge_ticks: int
+    """Less any refund."""
     currency: str
+
+
+class Booking(Quote, frozen=True, kw_only=True):
+    id: str
+    state: BookingState
+    reason: str | None
 
 
 class BookingPage(Reply, frozen=True):

@@ -110,6 +110,7 @@ ROUTES = (
     _relayed("GET", "/images", programs.LIST_IMAGES, "The org's images."),
     _relayed("GET", "/bookings", api.BOOKINGS, "Bookings, newest first.", api.ALL_BOOKINGS),
     _relayed("POST", "/bookings", api.BOOK, "Book devices, and pay for them."),
+    _relayed("POST", "/bookings/quote", api.QUOTE, "What a booking would be. Nothing is booked."),
     _relayed("GET", "/bookings/{id}", api.GET_BOOKING, "A booking."),
     _relayed("POST", "/bookings/{id}/stop", api.STOP_BOOKING, "End a booking and its jobs."),
     Route("GET", "/fleet", "fleet.get", "The blocks of hosts.", Nothing, views.Plan, views.plan),
@@ -134,6 +135,9 @@ ROUTES = (
         *(attachments.GetPage, attachments.HTML, attachments.invoice),
     ),
     _relayed("GET", "/orgs", api.LIST_ORGS, "Every org with its balance, for the operator."),
+    _relayed("GET", "/usage", api.USAGE, "A month's device-hours and charges, for the operator."),
+    _relayed("POST", "/debits", api.DEBIT, "Take credit back from an org, as the operator."),
+    _relayed("POST", "/refunds", api.REFUND, "Refund a job or a booking, as the operator."),
     Route(
         *("GET", "/events", "events.follow", "Jobs and bookings as they change. It may drop some."),
         *(Nothing, feed.MEDIA_TYPE, feed.follow),

@@ -40,7 +40,7 @@ function rows(found, refresh) {
     const effect =
       state === "booked"
         ? "It has not begun, so it is refunded."
-        : "Its jobs end. It is refunded only if none has run and a host is out of service.";
+        : "Its jobs end, and the time that is left is refunded.";
     const act = () => post(`/bookings/${id}/stop`, {}, { org }).then(refresh);
     const open = session.mayChange && ["booked", "active"].includes(state);
     return open && actionButton("Stop", act, { confirm: [`Stop ${id}?`, effect] });
@@ -69,9 +69,11 @@ function rows(found, refresh) {
 function bookingForm(refresh) {
   async function book({ gpu, start, hours, name }, key) {
     const for_s = Math.round(hours * 3600);
-    const terms = `${gpu} from ${start}, for ${duration(for_s)}. All of it is paid for at once, and refunded if it is stopped before it starts.`;
+    const request = { key, gpu: gpu.split(","), start, for_s, name: name || null };
+    const quote = await post("/bookings/quote", request);
+    const terms = `${devices(quote)} from ${moment(quote.start)}, for ${duration(for_s)}. ${quote.currency} ${money(quote.charge)} is paid at once. If it is stopped, the time that is left is refunded.`;
     if (!(await dialog("Book these devices?", h("p", terms), "Book and pay"))) return;
-    await post("/bookings", { key, gpu: gpu.split(","), start, for_s, name: name || null });
+    await post("/bookings", { ...request, max_hourly_cents: quote.hourly_cents });
     refresh();
   }
   const input = (name, more) => h("input", { name, required: true, autocomplete: "off", ...more });

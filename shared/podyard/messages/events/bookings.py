@@ -54,6 +54,8 @@ class BookingRefunded(BookingEvent, frozen=True):
     ticks: int
     charged_at: Instant
     until: int
+    refunded_s: int
+    """Of the time that it was billed for."""
     reason: str
 
 

@@ -1,0 +1,176 @@
+"""Refunds: which charges the operator's request gives back, and each refund's statement line.
+
+The scheduler refunds a booking's unserved time as it stops or ends. The operator may refund only
+what is over, so the two can never give back the same money.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from podyard.base.errors import Code, PodyardError
+from podyard.base.money import format_ticks
+from podyard.base.units import Instant
+from podyard.domain.core import Answer
+from podyard.domain.roster import Roster
+from podyard.messages import events as ev
+from podyard.messages.api import Caller
+from podyard.messages.corrections import Correction, Refund
+from podyard.messages.scheduling import BOOKING_PREFIX
+from podyard_billing.ledger.accounts import Ledger
+from podyard_billing.ledger.books import Books
+from podyard_billing.ledger.months import month_of
+from podyard_billing.ledger.postings import Posting, Postings
+
+_SHORTEST_START = 3
+
+
+class Refunds:
+    def __init__(
+        self,
+        ledger: Ledger,
+        postings: Postings,
+        books: Books,
+        roster: Roster,
+        is_open: Callable[[str], bool],
+    ) -> None:
+        """`is_open` tells whether a job or a booking may yet be charged or refunded of itself."""
+        self._ledger, self._postings, self._books = ledger, postings, books
+        self._roster, self._is_open = roster, is_open
+
+    def apply(
+        self, event: ev.ChargeRefunded | ev.BookingRefunded | ev.BookingStopped, at: Instant
+    ) -> None:
+        if isinstance(event, ev.ChargeRefunded):
+            self._post_operators(event, at)
+        elif isinstance(event, ev.BookingRefunded):
+            self._post_unserved(event.booking, event.ticks, event.refunded_s, event.reason, at)
+        elif event.refund_ticks:
+            self._post_unserved(event.booking, event.refund_ticks, None, event.reason, at)
+
+    def _post_unserved(
+        self, booking: str, ticks: int, refunded_s: int | None, reason: str, at: Instant
+    ) -> None:
+        """The org did not have the devices, so they leave its use too."""
+        charge = self._postings.about(booking)[0]
+        paid = charge.details
+        refunded_s = refunded_s or _seconds_in(ticks, charge)
+        details = replace(
+            paid,
+            started_at=paid.started_at and paid.started_at + paid.billed_s - refunded_s,
+            billed_s=refunded_s,
+            device_milli_s=-(paid.device_milli_s // paid.billed_s) * refunded_s,
+            reason=reason,
+        )
+        self._post(replace(charge, details=details), ticks, at)
+
+    def _post_operators(self, event: ev.ChargeRefunded, at: Instant) -> None:
+        """The org has had the devices, so its use stays."""
+        charges = (
+            each
+            for each in self._postings.about(event.id)
+            if each.ticks < 0 and each.details.attempt == event.attempt
+        )
+        charge = min(charges, key=lambda each: abs(each.at - event.charged_at))
+        details = replace(
+            charge.details,
+            billed_s=_seconds_in(event.ticks, charge),
+            device_milli_s=0,
+            reason=event.reason,
+            refund_key=event.key,
+        )
+        self._post(replace(charge, details=details), event.ticks, at)
+
+    def _post(self, charge: Posting, ticks: int, at: Instant) -> None:
+        self._ledger.refund(charge.org, ticks)
+        details = replace(charge.details, corrects=charge.kind, charged_at=charge.at)
+        self._books.post(Posting(charge.org, at, "refund", charge.id, ticks, details))
+
+    def refund(self, _: Caller, request: Refund, now: Instant) -> Answer[Correction]:
+        fleet, postings = self._roster.require_fleet(), self._find(request.id)
+        org, some_id = postings[0].org, postings[0].id
+        balance_ticks = self._ledger[org].balance
+        if earlier := [each for each in postings if each.details.refund_key]:
+            ticks = sum(each.ticks for each in earlier)
+            if earlier[0].details.refund_key != request.key:
+                raise PodyardError(
+                    Code.ALREADY_EXISTS,
+                    f"{some_id} has been refunded already: {fleet.currency} {format_ticks(ticks)}.",
+                )
+        else:
+            events = _give_back(postings, request, fleet.timezone)
+            ticks = sum(event.ticks for event in events)
+            balance_ticks += ticks
+            if not request.quote:
+                yield from events
+        return Correction(
+            org=org,
+            kind="refund",
+            id=some_id,
+            repeat=bool(earlier),
+            currency=fleet.currency,
+            amount=format_ticks(ticks),
+            amount_ticks=ticks,
+            balance=format_ticks(balance_ticks),
+            balance_ticks=balance_ticks,
+        )
+
+    def _find(self, given: str) -> list[Posting]:
+        starts = [given, f"job-{given}", f"{BOOKING_PREFIX}{given}"]
+        if len(given.rpartition("-")[2]) < _SHORTEST_START:
+            starts = []
+        found = [each for start in starts for each in self._postings.ids_beginning_with(start, 3)]
+        if len(found) > 1 and given not in found:
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"{given!r} is the start of several ids, such as {found[0]} and {found[1]}. "
+                "Give more of it.",
+            )
+        some_id = found[0] if len(found) == 1 else given
+        if self._is_open(some_id):
+            raise PodyardError(
+                Code.IN_USE,
+                f"{some_id} has not ended, so its charge is not final. Wait, or stop it first.",
+            )
+        if not (postings := self._postings.about(some_id)):
+            raise PodyardError(
+                Code.NOT_FOUND,
+                f"No job or booking {given!r} has been charged. "
+                "`podyard statement --org ORG` lists an org's charges.",
+            )
+        return postings
+
+
+def _give_back(postings: list[Posting], request: Refund, timezone: str) -> list[ev.ChargeRefunded]:
+    """One event for each attempt and month, since a group's instance is charged every hour."""
+    firsts: dict[tuple[int | None, str], Posting] = {}
+    paid_ticks = Counter[tuple[int | None, str]]()
+    for posting in postings:
+        month = month_of(None, timezone, posting.details.charged_at or posting.at)
+        part = posting.details.attempt, month.name
+        firsts.setdefault(part, posting)
+        paid_ticks[part] -= posting.ticks
+    events = [
+        ev.ChargeRefunded(
+            org=first.org,
+            user=first.details.purchase.user,
+            ticks=paid_ticks[part],
+            charged_at=first.at,
+            id=first.id,
+            attempt=first.details.attempt,
+            key=request.key,
+            reason=request.reason,
+        )
+        for part, first in firsts.items()
+        if paid_ticks[part] and first.details.purchase
+    ]
+    if not events:
+        why = "has been refunded in full" if postings[0].ticks else "was charged nothing"
+        raise PodyardError(Code.REFUSED, f"{postings[0].id} {why}, so there is nothing to refund.")
+    return events
+
+
+def _seconds_in(ticks: int, charge: Posting) -> int:
+    """How much of what the charge paid for costs `ticks`."""
+    return ticks * charge.details.billed_s // -charge.ticks
