@@ -15,7 +15,8 @@ def test_the_promises_hold_through_storms():
         return
     written = sum(map(simulate, range(30)), Counter())
     outcomes = "succeeded", "stopped", "timed_out", "lost"
-    for kind in ("fenced", "WorkerLost", "StretchCharged", *outcomes):
+    money = "StretchCharged", "CreditDebited", "ChargeRefunded", "BookingOutage", "BookingRefunded"
+    for kind in ("fenced", "WorkerLost", *money, *outcomes):
         assert written[kind], f"the storms never led to {kind}"
 
 

@@ -313,6 +313,7 @@ def _purchase(grant: Grant, buyer: Buyer) -> Purchase:
         name=buyer.name,
         labels=buyer.labels,
         gpu_type=grant.ask.gpu,
+        preemptible=grant.preemptible,
     )
 
 

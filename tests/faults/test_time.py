@@ -87,7 +87,7 @@ def test_a_booking_that_a_leap_of_the_clock_cuts_short_pays_only_for_the_time_be
     booking = yard.book("l4", HOUR, 30 * DAY)
     yard.advance(3 * HOUR)
     yard.now += 40 * DAY
-    yard.restart_scheduler(skipped_from=lambda moment: START + 3 * HOUR)
+    yard.restart_scheduler(skipped=lambda: [(START + 3 * HOUR, yard.now)])
     assert yard.ask(api.GET_BOOKING, id=booking.id).charge == "8.000000"
     assert yard.ask(api.BALANCE).balance == "9992.000000"
 

@@ -9,15 +9,18 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from compute_yard import ComputeYard
 from podyard.base.errors import PodyardError
+from podyard.base.money import Price
 from podyard.config.fleet_file import parse_fleet
 from podyard.documents.focus import focus_csv
 from podyard.documents.invoice import invoice_html, invoice_title
 from podyard.documents.statement import statement_csv
 from podyard.messages import api
-from virtual_yard import VirtualYard
+from podyard.messages import events as ev
+from virtual_yard import START, VirtualYard
 
 FLEET = """
 timezone = "Australia/Sydney"
@@ -89,6 +92,34 @@ def test_every_document_agrees_with_the_ledger(jobs):
         assert row["InvoiceId"] == "demo-2027-01"
         assert row["ChargePeriodStart"] < row["ChargePeriodEnd"]
         assert bool(row["PricingUnit"]) == (row["ChargeCategory"] == "Usage")
+        for column in ("ConsumedQuantity", "ListUnitPrice", "SkuId", "SkuPriceId", "RegionId"):
+            assert bool(row[column]) == (row["ChargeCategory"] == "Usage")
+        if row["ListUnitPrice"]:
+            listed = Decimal(row["ListUnitPrice"]) * Decimal(row["PricingQuantity"])
+            assert Decimal(row["ListCost"]) == listed
+
+
+def test_a_preemptible_attempt_has_its_own_price_of_the_same_sku():
+    class Preempting(VirtualYard):
+        def write(self, event):
+            if isinstance(event, ev.JobPlaced) and self.now > START:
+                grant = replace(event.grant, preemptible=True, price=Price(228))
+                event = replace(event, grant=grant)
+            super().write(event)
+
+    yard = Preempting(FLEET)
+    yard.run(90), yard.run(90)
+    statement = yard.ask(api.STATEMENT)
+    assert [row["preemptible"] for row in rows(statement_csv(statement))] == ["", "false", "true"]
+    standard, cheap, *_ = rows(focus_csv(statement))
+    assert standard["SkuId"] == cheap["SkuId"] == "job/g6.xlarge/l4"
+    assert standard["SkuPriceId"] == "job/g6.xlarge/l4/standard/4.55/second/10%"
+    assert cheap["SkuPriceId"] == "job/g6.xlarge/l4/preemptible/2.28/second/10%"
+    assert (standard["PricingCategory"], cheap["PricingCategory"]) == ("Standard", "Dynamic")
+    assert (cheap["ConsumedQuantity"], cheap["RegionId"]) == ("90.0", "lab")
+    page = invoice_html(yard.ask(api.INVOICE, month=JANUARY))
+    assert "Compute time on l4" in page
+    assert "Preemptible compute time on l4" in page
 
 
 def test_a_month_ends_at_the_fleets_midnight_and_then_stays_as_it_is():

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from real_yard import PODYARD, sleep
+from terminal import Screen
 
 
 @pytest.mark.heavy
@@ -55,3 +56,48 @@ def test_status_watches_until_ctrl_c(yard):
     assert any(b"succeeded" in line for line in watching.stdout)
     watching.send_signal(signal.SIGINT)
     assert watching.wait() == 130
+
+
+@pytest.mark.heavy
+def test_on_a_terminal_a_booking_a_refund_and_a_debit_ask_first(yard):
+    org = yard.new_org()
+
+    def answer(keys, *command):
+        with Screen(yard, *PODYARD, *command) as screen:
+            question = screen.expect("[y/N]")
+            screen.type(f"{keys}\n")
+            assert screen.process.wait(60) == (0 if keys == "y" else 1)
+        return question
+
+    def balance():
+        return yard.json("balance", "--org", org)["balance"]
+
+    book = ("book", "--gpu", "t4", "--start", "now", "--for", "2h", "--org", org)
+    assert yard.json(*book, "--quote")["charge"] == "6.700000"
+    assert "Nothing is booked" in yard.cli(*book, "--quote").stderr
+    assert "AUD 6.700000" in answer("n", *book)
+    assert (yard.json("bookings", "--org", org), balance()) == ([], "100.000000")
+    answer("y", *book)
+    (booking,) = yard.json("bookings", "--org", org)
+    assert yard.refusal("admin", "refund", booking["id"], status=1)[0] == "in_use"
+    (stopped,) = yard.json("stop", booking["id"], "--org", org)
+    for keys in "ny":
+        assert f"refund AUD {stopped['charge']}" in answer(keys, "admin", "refund", booking["id"])
+    assert yard.refusal("admin", "refund", booking["id"], status=1)[0] == "already_exists"
+
+    debit = ("admin", "debit", org, "40", "--reason", "a slip \x1b[2J")
+    for keys in "ny":
+        assert "a balance of 60.000000" in answer(keys, *debit)
+    with Screen(yard, *PODYARD, *debit, "--yes") as screen:
+        screen.expect(f"Debited AUD 40.000000 from {org}")
+        assert screen.process.wait(60) == 0
+    assert yard.refusal(*debit, status=1)[0] == "insufficient_credit"
+    assert balance() == "20.000000"
+    assert "a slip \\x1b[2J" in yard.cli("statement", "--org", org).stdout
+
+    table = yard.cli("admin", "usage", "--by", "user", "--format", "csv").stdout
+    (row,) = (each for each in csv.DictReader(io.StringIO(table)) if each["org"] == org)
+    assert (row["user"], row["charge_ticks"]) == ("admin", "0")
+    assert float(row["device_hours"]) > 0
+    assert org in yard.cli("admin", "usage").stdout
+    yard.assert_audit_is_clean()

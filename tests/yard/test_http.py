@@ -149,6 +149,20 @@ def test_the_feed_has_only_the_orgs_own_jobs(clients):
     pytest.fail("the feed ended")
 
 
+def test_anyone_gets_a_quote_and_only_the_operator_corrects_money(clients):
+    own, _, operator = clients
+    quote = own("POST /bookings/quote", {"gpu": "l4", "start": "+1h", "for_s": 3600})
+    assert (quote["charge"], own("GET /bookings")["bookings"]) == ("4.550000", [])
+    paid = own.settled(own("POST /jobs", sleep()))
+    refund = {"id": paid["id"], "key": "k"}
+    debit = {"org": own.org, "cents": 1, "reason": "a slip", "key": "k"}
+    for route, body in (("POST /refunds", refund), ("POST /debits", debit), ("GET /usage", None)):
+        own(route, body, status=403)
+    assert operator("POST /refunds", refund)["amount_ticks"] == paid["charge_ticks"]
+    assert operator("POST /debits", debit)["amount"] == "0.010000"
+    assert own.org in {row["org"] for row in operator("GET /usage", by="user")["rows"]}
+
+
 def test_documents_are_those_of_the_command_line(yard, clients, job):
     own = clients[0]
     for form in ("csv", "focus"):

@@ -28,7 +28,8 @@ def test_a_booking_from_its_making_to_its_certificates(yard):
     for target in (booking, "out"):
         assert [each["job"] for each in yard.json("verify", target, *org)["jobs"]] == [job["id"]]
     assert "stopped" in yard.cli("stop", booking, *org).stdout
-    assert yard.json("balance", *org)["balance"] == "96.650000"
+    charged = yard.json("status", booking, *org)["charge_ticks"]
+    assert 0 < charged == yard.json("balance", *org)["spent_ticks"] < later["charge_ticks"] / 4
 
 
 @pytest.mark.heavy

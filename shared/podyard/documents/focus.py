@@ -27,7 +27,7 @@ _COLUMNS = (
     *("ServiceCategory", "ServiceSubcategory", "AvailabilityZone", "ResourceId", "ResourceName"),
     *("Tags", "x_Gpu", "x_InstanceType", "x_User", "x_ChargeTicks"),
     *("ConsumedQuantity", "ConsumedUnit", "RegionId", "RegionName", "ListUnitPrice"),
-    *("PricingCategory", "SkuId", "SkuMeter", "SkuPriceId", "SkuPriceDetails"),
+    *("PricingCategory", "SkuId", "SkuMeter", "SkuPriceId", "SkuPriceDetails", "ResourceType"),
 )
 _PLACES = Decimal("1e-15")
 """Of a unit price. FOCUS demands that a cost be exactly that times the quantity."""
@@ -127,6 +127,7 @@ def _usage(line: Line, bought: Purchase) -> dict[str, Cell]:
         "AvailabilityZone": bought.zone,
         "ResourceId": line.id,
         "ResourceName": bought.name,
+        "ResourceType": (line.corrects or line.kind).title(),
         "Tags": labels_json(bought.labels),
         "x_Gpu": bought.gpu,
         "x_InstanceType": bought.instance_type,

@@ -1,6 +1,7 @@
 """Bookings, on the timeline and in the ledger."""
 
 import pytest
+from msgspec.structs import asdict
 
 from fleets import HOUR, MINUTE, block, fleet, since_start
 from podyard.base.errors import PodyardError
@@ -88,25 +89,54 @@ def test_small_bookings_share_a_host_and_leave_the_others_whole():
     assert len({yard.book("h100:2", HOUR, HOUR).hosts[0] for _ in range(4)}) == 1
 
 
-@pytest.mark.parametrize(("after_s", "charge"), [(HOUR - 1, "0.000000"), (HOUR, "10.000000")])
-def test_a_stop_refunds_it_only_before_its_start(after_s, charge):
+@pytest.mark.parametrize(
+    ("after_s", "charge"),
+    [
+        (HOUR - 1, "0.000000"),
+        (HOUR, "0.000000"),
+        (HOUR + 0.2, "0.166667"),
+        (1.5 * HOUR, "5.000000"),
+        (2 * HOUR - 1, "10.000000"),
+    ],
+)
+def test_a_stop_refunds_the_whole_minutes_that_are_left(after_s, charge):
     yard = yard_of()
     booking = yard.book("h100", HOUR, HOUR)
     job = yard.submit(HOUR, None, booking=booking.id)
     yard.advance(after_s)
     for _ in range(2):
         stopped = yard.ask(api.STOP_BOOKING, id=booking.id)
-    assert (stopped.state, stopped.charge, yard.ask(api.BALANCE).spent) == (
-        "stopped",
-        charge,
-        charge,
-    )
+    assert (stopped.state, stopped.charge) == ("stopped", charge)
+    assert yard.ask(api.BALANCE).spent == charge
     assert yard.job(job).state == "stopped"
     assert yard.job(yard.submit(1, "h100", "other"), "other").state == "running"
     lines = yard.ask(api.STATEMENT).lines
     assert [line.kind for line in lines if line.id == booking.id] == (
-        ["booking", "refund"] if after_s < HOUR else ["booking"]
+        ["booking"] if charge == "10.000000" else ["booking", "refund"]
     )
+
+
+def test_a_quote_is_the_booking_that_would_be_made_and_books_nothing():
+    yard = yard_of()
+    request, written = {"gpu": "h100", "start": "22:00", "for_s": 90}, len(yard.events)
+    quote = yard.ask(api.QUOTE, **request)
+    assert (quote.charge, len(yard.events)) == ("0.333333", written)
+    assert asdict(quote).items() <= asdict(yard.ask(api.BOOK, key="k", **request)).items()
+    assert yard.ask(api.QUOTE, key="k", **request) == quote
+    assert refusal(yard.ask, api.QUOTE, **request)[0] == "not_free"
+
+
+def test_a_booking_that_is_held_to_its_quote_takes_no_dearer_fallback():
+    yard = VirtualYard(fleet(block("g6.xlarge", hosts=1, name="a"), block("p5.4xlarge", hosts=1)))
+    request = {"gpu": ["l4", "h100"], "start": "22:00", "for_s": HOUR}
+    quote = yard.ask(api.QUOTE, **request)
+    request["max_hourly_cents"] = quote.hourly_cents
+    first = yard.ask(api.BOOK, key="k", **request)
+    assert refusal(yard.ask, api.BOOK, **request)[0] == "not_free"
+    assert refusal(yard.ask, api.BOOK, **request | {"gpu": "h100"})[0] == "stale"
+    del request["max_hourly_cents"]
+    assert yard.ask(api.BOOK, key="k", **request) == first
+    assert yard.ask(api.BOOK, **request).gpu == "h100"
 
 
 def test_a_key_gives_the_same_booking_for_ever():
@@ -154,21 +184,3 @@ def test_it_moves_once_another_booking_makes_room():
     yard.ask(api.DRAIN, patterns=stuck.hosts)
     yard.ask(api.STOP_BOOKING, id=other.id)
     assert yard.ask(api.GET_BOOKING, id=stuck.id).hosts == other.hosts
-
-
-@pytest.mark.parametrize("stops", [False, True])
-@pytest.mark.parametrize(("drained_s", "charge"), [(0, "0.000000"), (HOUR + 90, "10.000000")])
-def test_it_is_refunded_if_its_host_is_out_and_nothing_ran(drained_s, charge, stops):
-    yard = yard_of()
-    booking = yard.book("h100", HOUR, HOUR)
-    job = yard.submit(60, None, booking=booking.id)
-    yard.advance(drained_s)
-    yard.ask(api.DRAIN, patterns=booking.hosts)
-    yard.advance(1.5 * HOUR - drained_s)
-    yard.restart_scheduler()
-    if stops:
-        yard.ask(api.STOP_BOOKING, id=booking.id)
-    yard.advance(HOUR)
-    assert yard.ask(api.GET_BOOKING, id=booking.id).charge == charge
-    assert yard.ask(api.BALANCE).spent == charge
-    assert yard.job(job).state == ("succeeded" if drained_s else "stopped")

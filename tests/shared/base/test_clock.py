@@ -100,5 +100,5 @@ def test_a_clock_with_no_past_ages_nothing_beyond_the_journals_last_time_for_a_d
     Clock(path).recall(last_seen)
     Clock(path).recall(last_seen)
     assert Clock(path).stale_before(keep_s=DAY) == pytest.approx(last_seen - DAY, abs=60)
-    assert Clock(path).skipped_from(last_seen + DAY) == last_seen
-    assert Clock(path).skipped_from(last_seen - DAY) is None
+    ((since, until),) = Clock(path).skipped()
+    assert since == last_seen < last_seen + DAY < until

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from compute_yard import ComputeYard
 from podyard.domain.audit import Audit
+from podyard.messages import api
 from podyard.messages import events as ev
 from real_yard import SMALL_FLEET
 from virtual_yard import WORKER, VirtualYard
@@ -24,6 +25,16 @@ INSTANCE_FAULTS = {
     "no close": (ev.StretchClosed, lambda e: [], "stretch that is not closed"),
     "a forgotten stretch": (ev.AttemptClosed, lambda e: [replace(e, billed_s=0)], "billed 0 s"),
     "a stretch paid again": (ev.JobCharged, lambda e: [replace(e, ticks=2700 * 400)], "not 0"),
+}
+MONEY_FAULTS = {
+    "a second debit": (ev.CreditDebited, lambda e: [e, e], "debit key a second time"),
+    "an overdraft": (ev.CreditDebited, lambda e: [replace(e, ticks=10**12)], "than it had free"),
+    "too large a refund": (ev.ChargeRefunded, lambda e: [e, e], "more than it paid"),
+    "another org's refund": (ev.ChargeRefunded, lambda e: [replace(e, org="x")], "than it paid"),
+    "a second refund": (ev.ChargeRefunded, lambda e: [e, replace(e, key="x")], "refunded twice"),
+    "a booking's second": (ev.BookingRefunded, lambda e: [e, e], "refund a second time"),
+    "an outage that never was": (ev.BookingOutage, lambda e: [], "ticks, not"),
+    "no stop": (ev.BookingStopped, lambda e: [], "time that it still has"),
 }
 
 
@@ -50,4 +61,17 @@ def test_in_an_instances_stretches_the_audit_finds(fault):
     yard.group("a", 1, "l4")
     yard.advance(3600)
     yard.tell(ev.WorkerLost(WORKER, "first"))
+    assert words in problems(yard, kind, spoil)
+
+
+@pytest.mark.parametrize("fault", MONEY_FAULTS)
+def test_in_corrections_the_audit_finds(fault):
+    kind, spoil, words = MONEY_FAULTS[fault]
+    yard = VirtualYard(SMALL_FLEET)
+    yard.ask(api.REFUND, id=yard.run(5).id, key="k")
+    yard.ask(api.DEBIT, cents=1, reason="r", key="k")
+    booking = yard.book("l4", 5, 3600)
+    yard.ask(api.DRAIN, patterns=booking.hosts)
+    yard.advance(600)
+    yard.ask(api.STOP_BOOKING, id=booking.id)
     assert words in problems(yard, kind, spoil)

@@ -74,6 +74,7 @@ class _Scenario:
             return
         for number in range(_JOBS // 2):
             self._begin(self._job(org, f"job-{number}", _STORM_S * 0.8))
+        self._begin(self._debits(org))
         if org == "rich":
             self._begin(self._booking(org))
             self._begin(self._group(org, self._grouped_job(org)))
@@ -102,9 +103,21 @@ class _Scenario:
             return
         self._begin(self._job(org, "booked", 10, gpu=gpu, booking=booking.id))
         if self._chance.random() < 0.4:
-            yield self._pause()
+            yield self._pause(80)  # Before its start, or while it runs.
             yield from self._until_granted(api.STOP_BOOKING, org, id=booking.id)
+        yield from self._refunds(booking.id)
         yield 120
+
+    def _debits(self, org):
+        """They race with placements, and some are more than `poor` has free."""
+        for number in range(3):
+            yield self._pause(15)
+            cents = self._chance.randint(1, 4)
+            yield from self._yard.ask(api.DEBIT, org, cents=cents, reason="r", key=str(number))
+
+    def _refunds(self, some_id):
+        for key in range(self._chance.choice([0, 0, 1, 2])):
+            yield from self._yard.ask(api.REFUND, id=some_id, key=str(key))
 
     def _group(self, org, meanwhile):
         def call(method, path, **body):
@@ -148,6 +161,7 @@ class _Scenario:
             yield 3
             job = yield from self._until_granted(api.GET, org, id=job.id)
         self._jobs.append(job)
+        yield from self._refunds(job.id)
 
     def _take_stock(self):
         events = [event for entry in self._world.entries for event in entry.events]
@@ -162,6 +176,7 @@ class _Scenario:
             assert balance.held_ticks == 0
             assert balance.balance_ticks == self._world.audit.balance_ticks(org) >= 0
             given = (cents + _TOP_UPS * (org == "lean")) * TICKS_PER_CENT
+            given -= sum(e.ticks for e in events if type(e) is ev.CreditDebited and e.org == org)
             assert balance.balance_ticks + balance.spent_ticks == given
         instances = (yield from self._yard.ask(api.LIST, "lean", instances=True)).jobs
         spent = (yield from self._yard.ask(api.BALANCE, "lean")).spent_ticks

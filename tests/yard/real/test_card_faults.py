@@ -233,8 +233,10 @@ async def test_a_booking_whose_card_is_withdrawn_is_refunded(own_yard, machine):
     async with up(own_yard):
         booking = own_yard.json("book", "--gpu", "h100", "--start", "now", "--for", "1m")
         card.has_xid(79)
-        until(lambda: own_yard.json("status", booking["id"])["state"] == "stopped", 120)
-    assert booking["charge_ticks"] > 0 == own_yard.json("balance")["spent_ticks"]
+        until(lambda: own_yard.json("admin", "hosts"), 60)
+        until(lambda: own_yard.json("status", booking["id"])["state"] == "ended", 120)
+        assert "devices were out of service" in own_yard.json("status", booking["id"])["reason"]
+        until(lambda: own_yard.json("balance")["spent_ticks"] < booking["charge_ticks"])
 
 
 async def test_a_host_with_less_than_the_fleet_says_is_not_sold(own_yard, machine):
