@@ -63,7 +63,7 @@ def test_on_a_terminal_a_booking_a_refund_and_a_debit_ask_first(yard):
     org = yard.new_org()
 
     def answer(keys, *command):
-        with Screen(yard, *PODYARD, *command) as screen:
+        with Screen(yard, PODYARD, *command) as screen:
             question = screen.expect("[y/N]")
             screen.type(f"{keys}\n")
             assert screen.process.wait(60) == (0 if keys == "y" else 1)
@@ -88,7 +88,7 @@ def test_on_a_terminal_a_booking_a_refund_and_a_debit_ask_first(yard):
     debit = ("admin", "debit", org, "40", "--reason", "a slip \x1b[2J")
     for keys in "ny":
         assert "a balance of 60.000000" in answer(keys, *debit)
-    with Screen(yard, *PODYARD, *debit, "--yes") as screen:
+    with Screen(yard, PODYARD, *debit, "--yes") as screen:
         screen.expect(f"Debited AUD 40.000000 from {org}")
         assert screen.process.wait(60) == 0
     assert yard.refusal(*debit, status=1)[0] == "insufficient_credit"
