@@ -111,7 +111,9 @@ def test_the_pages_examples(reader, own_yard):
     assert "VERIFIED" in follow("certificates")
     assert "a token of 10 letters" in follow("volumes")
     assert "starting at step" in follow("long-jobs")
-    assert "h100" in follow("money")
+    assert "Refunded" in follow("money", 0)
+    assert "h100" in follow("money", 1)
+    assert "DEVICE-HOURS" in follow("money", 2)
     assert follow("instance-groups").count("GPU 3: ") == 18
     reader(blocks("instance-groups", "python")[0], python=True)
     assert "syd-l4" in follow("scheduling", 1)

@@ -26,7 +26,8 @@ from podyard.messages.corrections import Correction, Debit, Refund
 from podyard.messages.facts import Role
 from podyard.messages.quotas import Quotas, SetOrgQuota
 from podyard.messages.replies import Balance, Org
-from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser, Sweep
+from podyard.messages.requests import AddCredit, AddUser, JobId, Nothing, RemoveUser, Sweep
+from podyard.messages.scheduling import Booking
 from podyard.runtime.process import join_bus
 
 DEMO_ORG = "demo"
@@ -79,6 +80,9 @@ class Operator:
 
     async def refund(self, request: Refund) -> Correction:
         return await self.bus.ask(api.REFUND, request)
+
+    async def stop_booking(self, booking_id: str) -> Booking:
+        return await self.bus.ask(api.STOP_ANY_BOOKING, JobId(booking_id))
 
     async def usage(self, request: GetUsage) -> UsageReport:
         return await self.bus.ask(api.USAGE, request)

@@ -80,7 +80,8 @@ def test_on_a_terminal_a_booking_a_refund_and_a_debit_ask_first(yard):
     answer("y", *book)
     (booking,) = yard.json("bookings", "--org", org)
     assert yard.refusal("admin", "refund", booking["id"], status=1)[0] == "in_use"
-    (stopped,) = yard.json("stop", booking["id"], "--org", org)
+    (stopped,) = yard.json("admin", "stop", booking["id"])
+    assert stopped["reason"].startswith("Stopped by operator. It is refunded for")
     for keys in "ny":
         assert f"refund AUD {stopped['charge']}" in answer(keys, "admin", "refund", booking["id"])
     assert yard.refusal("admin", "refund", booking["id"], status=1)[0] == "already_exists"

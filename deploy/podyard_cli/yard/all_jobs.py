@@ -15,6 +15,7 @@ from podyard.messages.replies import Job
 from podyard.messages.requests import FindJob, JobId, ListJobs
 from podyard_cli import output
 from podyard_cli.jobs import job_views
+from podyard_cli.jobs.bookings import is_booking, show_booking
 from podyard_cli.options import Count, Json, Labels, pairs
 from podyard_launcher.admin import Operator, operate
 
@@ -86,16 +87,26 @@ async def jobs(
 async def stop(job: AnyJob, /, *more: AnyJob, json: Json = False) -> None:
     """Stop any org's jobs, and wait until they have ended. Each pays for the time that it ran.
 
+    Given a booking's id, it stops that with its jobs, and refunds the time that is left.
+
     Example: `podyard admin stop job-7k2m9qx4ab`
     """
+    given = job, *more
     async with operate(Home.locate()) as operator:
-        chosen = [await _find(operator, each) for each in (job, *more)]
+        chosen = [await _find(operator, each) for each in given if not is_booking(each)]
+        stopped = [await operator.stop_booking(each) for each in given if is_booking(each)]
         # The queued go first, or each would start as the one before it stopped.
         for each in sorted(chosen, key=lambda each: each.state != "queued"):
             await operator.bus.ask(api.STOP_ANY_JOB, JobId(each.id))
         with output.waiting("stopping"):
             ended = [await _until_settled(operator, each.id) for each in chosen]
-    output.print_json(ended) if json else _show_table(ended)
+    if json:
+        output.print_json([*stopped, *ended])
+        return
+    for booking in stopped:
+        show_booking(booking)
+    if ended:
+        _show_table(ended)
 
 
 async def bump(job: AnyJob, /, *, json: Json = False) -> None:

@@ -265,11 +265,7 @@ class Bookings(Stage):
 
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Booking]:
         view = self.get(caller, request, now)
-        if caller.role != "admin" and caller.user != view.user:
-            raise PodyardError(
-                Code.FORBIDDEN,
-                f"{view.id} is {view.user}'s. Only they or an admin of {view.org} may stop it.",
-            )
+        caller.check_owns(view.user, view.id, "stop")
         if (booking := self._live.get(request.id)) and not booking.stopped and now < booking.end:
             if booking.start <= now:
                 yield from self._note_outages(booking, self._skipped(), now)

@@ -55,7 +55,7 @@ def test_only_its_owner_an_admin_or_the_operator_stops_it(endpoint, caller):
     yard = yard_of()
     booking = book_as(yard, "student", for_s=HOUR)
     for other, why in (
-        (Caller("demo", "colleague", "member"), "is student's. Only they or an admin of demo"),
+        (Caller("demo", "colleague", "member"), "student"),
         (Caller("other", "student", "admin"), "other has no booking"),
     ):
         with pytest.raises(PodyardError, match=why):
