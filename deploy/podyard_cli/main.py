@@ -22,6 +22,11 @@ _COMMANDS = {
         ("join", "yard.machines:join", "Make this machine a node or a worker of a yard."),
         ("admin", "yard.admin:app", "Orgs, credit, hosts, processes, logs and the audit."),
     ],
+    "Using a yard elsewhere": [
+        ("login", "yard.login:login", "Remember your credentials and their yard."),
+        ("whoami", "yard.login:whoami", "Show who commands act as, and where."),
+        ("logout", "yard.login:logout", "Forget the login."),
+    ],
     "Jobs": [
         ("run", "jobs.run:run", "Run a command in a sandbox, or a Python app."),
         ("rerun", "jobs.run:rerun", "Run a job again, perhaps from its checkpoint."),

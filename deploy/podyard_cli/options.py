@@ -22,7 +22,8 @@ Yes = Annotated[
     bool, Parameter(name="--yes", help="Do not ask first, on a terminal.", show_default=False)
 ]
 Org = Annotated[
-    str | None, Parameter(name="--org", help="The org to act as: PODYARD_ORG, or else `demo`.")
+    str | None,
+    Parameter(name="--org", help="The org to act as: PODYARD_ORG, or the login's, or else `demo`."),
 ]
 Interactive = Annotated[
     bool, Parameter(alias="-i", help="Pass stdin on to the command.", show_default=False)

@@ -29,6 +29,7 @@ from podyard.messages.replies import Balance, Org
 from podyard.messages.requests import AddCredit, AddUser, JobId, Nothing, RemoveUser, Sweep
 from podyard.messages.scheduling import Booking
 from podyard.runtime.process import join_bus
+from podyard_launcher.home.user_files import with_directions
 
 DEMO_ORG = "demo"
 FOUNDED = ".founded"
@@ -140,6 +141,7 @@ class Operator:
         pending = path.with_suffix(".pending")
         key = Credentials.load(pending).key if pending.exists() else NKey.generate(Kind.USER)
         credentials = Authority.load(self.home).user_credentials(user, key)
+        credentials = with_directions(credentials, self.home)
         credentials.save(pending)
         try:
             await self.bus.ask(endpoint, AddUser(user.org, user.user, user.role, key.public))

@@ -16,7 +16,8 @@ from podyard.base.home import Home
 from podyard.runtime import logs
 from podyard.runtime.process import StopSignal
 from podyard_launcher.cluster.membership import member_of
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, bus_config, founding
+from podyard_launcher.home.exposure import exposure_of, https_of, sign_own_certificate
 from podyard_launcher.home.founding import Settings
 from podyard_launcher.home.share import prepare_share
 from podyard_launcher.supervision import processes
@@ -36,7 +37,10 @@ def serve_alone(home: Home, service: str, name: str | None, ports: tuple[int, in
     if service == "worker":
         bubblewrap.provide(lambda news: print(news, file=sys.stderr))
     if share.address or service == "bus":
-        bus_config.publish_address(home, share.address or bus_config.choose_address(*ports))
+        address = share.address or addresses.choose_address(*ports, exposure_of(home))
+        addresses.publish_address(home, address)
+    if service == "gateway":
+        sign_own_certificate(home, exposure_of(home))
     record = serve(home, service, name)
     if StopSignal.to_restart:
         processes.start_afresh(record)
@@ -83,6 +87,8 @@ async def _run(home: Home, service: str, name: str) -> None:
             tasks.start_soon(found_demo_org, home)
             await run(home)
             tasks.cancel_scope.cancel()
+    elif service == "gateway":
+        await run(home, lambda: https_of(home, exposure_of(home), home.address()))
     else:
         await run(home)
 

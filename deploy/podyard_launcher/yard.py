@@ -27,7 +27,8 @@ from podyard.runtime import keepers, logs
 from podyard.runtime.process import RESTART
 from podyard_launcher import admin
 from podyard_launcher.cluster.membership import member_of
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, founding, user_files
+from podyard_launcher.home.exposure import Exposure, exposure_of, ready_the_certificate, remember
 from podyard_launcher.home.share import Share, prepare_share
 from podyard_launcher.supervision import processes
 from podyard_launcher.supervision.processes import PARENT, SUPERVISOR
@@ -51,6 +52,10 @@ class Plan:
     detached: bool = False
     """The yard outlives the process that starts it."""
     quiet: bool = True
+    exposure: Exposure | None = None
+    """By default the last start's."""
+    loopback: bool = False
+    """Forget the last start's exposure."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,7 @@ async def up(home: Home, plan: Plan, say: Say) -> Yard:
         if share.workers:
             bubblewrap.provide(say)
             outbound.provide(home, say)
-        address = share.address or bus_config.choose_address(plan.port, plan.http_port)
-        bus_config.publish_address(home, address)
+        address = _take_an_address(home, plan, share)
         watch = StartWatch(home)
         yard = Yard(home, address, _spawn_supervisor(home, plan, program, watch.console))
         try:
@@ -95,6 +99,24 @@ async def up(home: Home, plan: Plan, say: Say) -> Yard:
             yard.stop()
             raise
         return yard
+
+
+def _take_an_address(home: Home, plan: Plan, share: Share) -> Address:
+    """An exposure that is refused is not remembered."""
+    if share.address and (plan.exposure or plan.loopback):
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            "This is one machine of many, so its cluster file says where it listens.",
+        )
+    exposure = None if plan.loopback else plan.exposure or exposure_of(home)
+    address = share.address or addresses.choose_address(plan.port, plan.http_port, exposure)
+    ready_the_certificate(home, exposure, address)
+    if not share.address:
+        remember(home, exposure)
+    addresses.publish_address(home, address)
+    if address.url.startswith("tls://"):
+        user_files.update_directions(home)
+    return address
 
 
 def down(home: Home) -> bool:
@@ -138,6 +160,8 @@ async def restart(home: Home, say: Say) -> None:
     share = prepare_share(home, None)
     if share.services:
         nats_server.locate(say)
+        if exposure := exposure_of(home):
+            ready_the_certificate(home, exposure, home.address())
     if share.workers:
         bubblewrap.provide(say)
     watch = StartWatch(home, keep_the_console=True)

@@ -14,6 +14,7 @@ class GatewayState(CoreState):
 
 class Gateway(Core[GatewayState]):
     state_type = GatewayState
+    only_reads = True
     ignores = frozenset(
         kind
         for kind in ev.EVENT_TYPES

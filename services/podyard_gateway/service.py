@@ -1,6 +1,9 @@
 """The gateway's process."""
 
+from collections.abc import Callable
 from functools import partial
+
+import anyio
 
 from podyard.base.home import Home
 from podyard.bus.files import Files
@@ -8,26 +11,38 @@ from podyard.bus.vault import Vault
 from podyard.messages import api, folders, programs, volumes, work
 from podyard.runtime.leader import Leader
 from podyard.runtime.service import Service
+from podyard.runtime.view import View
 from podyard_gateway.core import Gateway
 from podyard_gateway.files.downloads import Downloads
 from podyard_gateway.files.live_outputs import list_outputs, read_output
 from podyard_gateway.files.uploads import Uploads
-from podyard_gateway.http.authentication import Authenticator
-from podyard_gateway.http.web import build_app, serve_http
+from podyard_gateway.http.authentication import Authenticator, identify
+from podyard_gateway.http.certificate import Https
+from podyard_gateway.http.web import build_app, serve_http, serve_https
 from podyard_gateway.reruns import Reruns
 from podyard_gateway.streams import open_stream
 from podyard_gateway.variables import Unsealing
 from podyard_gateway.volumes.access import VolumeAccess
 
 
-async def serve(home: Home) -> None:
-    await Service(home, "gateway", Gateway, duties=partial(_open, home)).run()
+async def serve(home: Home, https: Callable[[], Https | None]) -> None:
+    """`https` is called once the bus is there, and so the yard's address is known."""
+    duties, always = partial(_open, home), partial(_serve_the_web, home, https)
+    await Service(home, "gateway", Gateway, duties=duties, always=always).run()
+
+
+async def _serve_the_web(
+    home: Home, find_https: Callable[[], Https | None], view: View[Gateway]
+) -> None:
+    authenticator = Authenticator(view, home)
+    async with anyio.create_task_group() as tasks:
+        if https := find_https():
+            tasks.start_soon(serve_https, build_app(view, authenticator, public=True), https)
+        await serve_http(build_app(view, authenticator, public=False), home.address().http_url)
 
 
 async def _open(home: Home, leader: Leader[Gateway]) -> None:
-    authenticator = Authenticator(leader, home)
-    leader.tasks.start_soon(serve_http, build_app(leader, authenticator), home.address().http_url)
-    await leader.answer(api.WHOAMI, authenticator.identify)
+    await leader.answer(api.WHOAMI, partial(identify, home.address().console_url))
     files = Files(leader.bus, leader.clock.now)
     uploads, downloads = Uploads(leader.bus, files), Downloads(leader.bus, files)
     leader.tasks.start_soon(uploads.drop_abandoned)

@@ -9,7 +9,7 @@ import pytest
 from podyard.bus.accounts import Authority
 from podyard.bus.connection import Bus
 from podyard.journal.stream import Journal, follow
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, bus_config, founding
 from podyard_launcher.tools import nats_server
 from real_yard import until
 
@@ -18,7 +18,7 @@ ENTRIES = 12
 
 @pytest.mark.parametrize("long_form", [False, True])
 async def test_a_service_reads_past_the_first_pause_for_flow_control(own_yard, long_form):
-    home, address = own_yard.home, bus_config.choose_address(0, 0)
+    home, address = own_yard.home, addresses.choose_address(0, 0)
     founding.prepare(home)
     config = bus_config.write_config(home, address)
     flags = {"feature_flags": {"js_ack_fc_v2": long_form}}

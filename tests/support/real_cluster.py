@@ -39,6 +39,7 @@ def cluster_file(names):
         return "".join(
             f'[[nodes]]\nname = "{name}"\nhost = "127.0.0.1"\n'
             f"port = {port()}\nroute_port = {port()}\nhttp_port = {port()}\n"
+            f"https_port = {port()}\n"
             for name in names
         )
 
@@ -46,9 +47,9 @@ def cluster_file(names):
 class RealCluster:
     """The machines share a working folder, which stands in for copying files between them."""
 
-    def __init__(self, folder, nodes="abc"):
+    def __init__(self, folder, nodes="abc", https=False):
         self.folder, self.machines = folder, {}
-        (folder / "cluster.toml").write_text(cluster_file(nodes))
+        (folder / "cluster.toml").write_text("https = true\n" * https + cluster_file(nodes))
         (folder / "fleet.toml").write_text(FLEET)
 
     def __getitem__(self, name):

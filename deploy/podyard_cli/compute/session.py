@@ -30,7 +30,7 @@ _VALUE = re.compile(r"value\(([\w., ]+)\)")
 @dataclass(frozen=True, kw_only=True)
 class Common:
     org: Annotated[str | None, Parameter(name=("--org", "--project"))] = None
-    """The org to act as: PODYARD_ORG, or else `demo`."""
+    """The org to act as: PODYARD_ORG, or the login's, or else `demo`."""
     json: Json = False
     format: str | None = None
     """`json`, or `value(FIELD,...)` for fields separated by tabs."""

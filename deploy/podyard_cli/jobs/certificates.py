@@ -1,7 +1,6 @@
 """`podyard verify` and `podyard key`."""
 
 import asyncio
-import os
 import re
 import shlex
 from collections import Counter
@@ -20,6 +19,7 @@ from podyard.base.units import MIB, format_duration, format_size
 from podyard.certificates import Verified, verify_certificate, verify_folder
 from podyard.certificates.history import Witness
 from podyard.certificates.verify import read_certificate, trusted_key
+from podyard.client.destination import Choices
 from podyard.domain.sealing import salted_digest
 from podyard_cli import output
 from podyard_cli.jobs import arrays, bookings
@@ -55,7 +55,8 @@ def verify(
         The id of a job, an array or a booking; a certificate file; or a pulled folder. If a path of
         that name exists, it wins.
     trust
-        A file with what `podyard key` prints. By default, the key that this home has pinned.
+        A file with what `podyard key` prints. By default your login's key, or else the one that
+        this home has pinned.
     require_hardware
         Fail if the devices were simulated.
     accept_restore
@@ -64,7 +65,7 @@ def verify(
         K=V, or K alone for its value here. Also check that these were all the job's variables.
         This asks the yard for a salt, which it tells only the job's owner.
     """
-    trusted, path, seen_before = _read_trust(trust), Path(target), None
+    trusted, path, seen_before = _read_trust(trust, org), Path(target), None
 
     def watch() -> Witness:
         folder = Home.locate().root / "checkpoints"
@@ -104,9 +105,8 @@ async def key(
     Example: `podyard key > yard.vkey`
     """
     pinned = Home.locate().pinned_key
-    if pinned.exists() and not os.environ.get("PODYARD_URL"):
-        found = disk.read_text(pinned).strip()
-    else:
+    choices = Choices.gather(org)
+    if choices.url or not (found := choices.log_key()):
         async with podyard.connect(org) as yard:
             found = await yard.log_key()
     if pin:
@@ -316,12 +316,13 @@ async def _check_variables(verified: Verified, values: dict[str, str], org: str 
     output.tell("Its variables had those values.")
 
 
-def _read_trust(trust: Path | None) -> str:
-    path = trust or Home.locate().pinned_key
-    if trust is None and not path.exists():
-        raise PodyardError(
-            Code.NOT_VERIFIED,
-            "There is no key to trust. Get the output of `podyard key` from the yard's operator, "
-            "and pass it with --trust FILE.",
-        )
-    return disk.read_text_within(path, MIB, "a key")
+def _read_trust(trust: Path | None, org: str | None) -> str:
+    if trust:
+        return disk.read_text_within(trust, MIB, "a key")
+    if known := Choices.gather(org).log_key():
+        return known
+    raise PodyardError(
+        Code.NOT_VERIFIED,
+        "There is no key to trust. Use `podyard login`, or get the output of `podyard key` from "
+        "the yard's operator, and pass it with --trust FILE.",
+    )

@@ -220,3 +220,4 @@ async def sweep(*, json: Json = False) -> None:
 
 def _show_creds(path: Path, json: bool) -> None:
     output.print_json({"creds": path}) if json else output.show(str(path))
+    output.tell(f"That file is a secret. Its user needs only `podyard login {path.name}`.")

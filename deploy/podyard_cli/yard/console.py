@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from podyard.client.destination import Choices
 from podyard.messages.schemas import bus_schemas
 from podyard_cli import output
 from podyard_cli.options import Json, Org
@@ -35,8 +36,20 @@ async def console(
     issued = await issue(valid_for, operator, org)
     url = f"{issued.http_url}/#token={issued.token}"  # A browser sends a fragment to no server.
     output.print_json({"url": url, "expires_at": issued.expires_at}) if json else print(url)
+    if not (operator or url.startswith("https:")) and _is_elsewhere(org):
+        output.tell(
+            "note: This yard serves no HTTPS, so the link works only on its own machines, or "
+            "through `ssh -L`."
+        )
     if browse and not webbrowser.open(url):
         output.tell("There is no browser to start here. Open the link yourself.")
+
+
+def _is_elsewhere(org: str | None) -> bool:
+    choices = Choices.gather(org)
+    destination = choices.destination()
+    is_here = choices.home.runs_the_yard_of(destination.credentials.ca)
+    return destination.url.startswith("tls://") and not is_here
 
 
 def schemas(*, json: Json = False) -> None:

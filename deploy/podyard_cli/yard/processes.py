@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,8 +22,9 @@ from podyard_cli.options import Json, Yes
 from podyard_cli.yard.discover import write_this_machine
 from podyard_launcher import yard as launcher
 from podyard_launcher.admin import operate
-from podyard_launcher.cluster.cluster_file import HTTP_PORT, PORT
+from podyard_launcher.cluster.cluster_file import HTTP_PORT, HTTPS_PORT, PORT
 from podyard_launcher.cluster.membership import member_of
+from podyard_launcher.home.exposure import Exposure
 from podyard_launcher.home.founding import current_fleet
 from podyard_launcher.serve import serve_alone
 from podyard_launcher.supervision import processes
@@ -36,6 +38,45 @@ HttpPort = Annotated[
 ]
 
 
+@Parameter(name="*", group="On the network")
+@dataclass(frozen=True, kw_only=True)
+class _NetworkOptions:
+    host: str | None = None
+    """Serve other machines, with TLS, at this name or address. Later starts keep all of these."""
+    bind: str | None = None
+    """Where to listen, such as `0.0.0.0`, if that is not --host."""
+    https_port: int | None = None
+    """The gateway's port there: 8443 by default, and 0 picks a free one."""
+    certificate: Path | None = None
+    """Your own for HTTPS, in PEM, with any intermediates. By default the yard signs one."""
+    key: Path | None = None
+    """That certificate's private key."""
+    loopback: Annotated[bool, Parameter(show_default=False)] = False
+    """Take the yard off the network again."""
+
+    def exposure(self) -> Exposure | None:
+        if self.host is None:
+            if self != _NetworkOptions(loopback=self.loopback):
+                raise PodyardError(
+                    Code.BAD_REQUEST, "--bind, --https-port, --certificate and --key need --host."
+                )
+            return None
+        if self.loopback:
+            raise PodyardError(Code.BAD_REQUEST, "Give --host or --loopback, not both.")
+        exposure = Exposure(
+            host=self.host,
+            bind=self.bind or self.host,
+            https_port=HTTPS_PORT if self.https_port is None else self.https_port,
+            certificate=str(self.certificate.absolute()) if self.certificate else None,
+            key=str(self.key.absolute()) if self.key else None,
+        )
+        exposure.check()
+        return exposure
+
+
+_AS_BEFORE = _NetworkOptions()
+
+
 async def up(
     *,
     fleet: Annotated[Path | None, Parameter(env_var="PODYARD_FLEET")] = None,
@@ -43,11 +84,13 @@ async def up(
     workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=64))] = None,
     port: Port = PORT,
     http_port: HttpPort = HTTP_PORT,
+    network: _NetworkOptions = _AS_BEFORE,
     detach: bool = False,
     json: Json = False,
 ) -> None:
-    """Start the bus and every service on loopback, and restart any that dies.
+    """Start the bus and every service, and restart any that dies.
 
+    They listen on loopback, unless this start or an earlier one was given --host.
     After `podyard join` it starts this machine's share instead, where the cluster file says.
 
     Example: `podyard up --detach`
@@ -64,7 +107,7 @@ async def up(
     detach
         Return once it is working, and leave it running until `podyard down`.
     """
-    home = Home.locate()
+    home, exposure = Home.locate(), network.exposure()
     if this_machine:
         if fleet or member_of(home):
             raise PodyardError(
@@ -76,7 +119,7 @@ async def up(
     for name, folder in load_fleet(fleet).folders.items() if fleet else ():
         if not Path(folder.path).is_dir():
             output.tell(f"note: [folders.{name}] is {folder.path}, which is no folder here.")
-    if fleet and workers is None and processes.running(home):
+    if fleet and workers is None and network == _AS_BEFORE and processes.running(home):
         hosts = sum(1 for _ in (await launcher.change_fleet(home, fleet)).host_names())
         outbound.provide(home, output.tell)
         if json:
@@ -85,16 +128,32 @@ async def up(
             f"The running yard has taken up {fleet}, with {hosts:,} host{'s' * (hosts != 1)}."
         )
         return
-    plan = launcher.Plan(fleet, workers, port, http_port, detached=detach, quiet=detach)
+    plan = launcher.Plan(
+        fleet,
+        workers,
+        port,
+        http_port,
+        detached=detach,
+        quiet=detach,
+        exposure=exposure,
+        loopback=network.loopback,
+    )
     yard = await launcher.up(home, plan, output.tell)
     if json:
         output.print_json(yard.address)
     else:
         output.show_fields(
-            {"bus": yard.address.url, "http": yard.address.http_url, "home": str(home.root)}
+            {
+                "bus": yard.address.url,
+                "http": yard.address.http_url,
+                "https": yard.address.https_url,
+                "home": str(home.root),
+            }
         )
     what = f"{member.name} has started" if (member := member_of(home)) else "The yard is up"
     output.tell(f"{what}. {'`podyard down`' if detach else 'Ctrl-C'} stops it.")
+    if home.login.exists():
+        output.tell("note: Commands here act as your login. `podyard whoami` shows it.")
     if member is None and any(block.physical for block in current_fleet(home).blocks):
         await _tell_of_unsold_hosts(home)
     if detach:

@@ -45,7 +45,7 @@ async def issue(valid_for: str, operator: bool, org: str | None) -> Token:
         raise PodyardError(Code.BAD_REQUEST, "The operator's token is of no org. Drop --org.")
     if operator:
         home = Home.locate()
-        holder = Identity(OPERATOR.org, OPERATOR.user, OPERATOR.role, home.address().http_url)
+        holder = Identity(OPERATOR.org, OPERATOR.user, OPERATOR.role, home.address().console_url)
         key = Credentials.load(home.operator_creds).key
         return bearer.sign(key, holder, valid_s, time.time())
     async with podyard.connect(org) as yard:

@@ -1,6 +1,5 @@
 """The cluster file: the machines that each run a bus node and a copy of every service."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,17 +10,16 @@ from podyard.base import disk
 from podyard.base.decoding import explain
 from podyard.base.errors import Code, PodyardError, abridged
 from podyard.base.names import check_name
+from podyard.base.sockets import EVERYWHERE, is_a_host, is_loopback, socket_name
 from podyard.base.units import MIB
-from podyard.bus.tls import is_loopback
 from podyard.config import handwritten
 from podyard.config.toml_places import Place, line_of
 from podyard.config.toml_text import Mistake, read_tables
 
 LOOPBACK = "127.0.0.1"
-PORT, ROUTE_PORT, HTTP_PORT = 4222, 6222, 8420
+PORT, ROUTE_PORT, HTTP_PORT, HTTPS_PORT = 4222, 6222, 8420, 8443
 
 _Port = Annotated[int, Meta(ge=1, le=65535)]
-_HOST = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?|[0-9A-Fa-f]*(:[0-9A-Fa-f.]*){2,7}")
 
 
 class Node(Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +31,12 @@ class Node(Struct, frozen=True, forbid_unknown_fields=True):
     port: _Port = PORT
     route_port: _Port = ROUTE_PORT
     http_port: _Port = HTTP_PORT
+    https_port: _Port = HTTPS_PORT
+    https_host: str | None = None
+    """How browsers reach it, if that is not `host`. Nodes may share one."""
+    certificate: str | None = None
+    """The operator's, for HTTPS: a path on that node."""
+    key: str | None = None
 
 
 class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +44,8 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
     tls: bool = True
     workers: Annotated[int, Meta(ge=0, le=64)] = 1
     """The yard's own workers. Each runs on one node, with standbys on the others."""
+    https: bool = False
+    """Whether every node's gateway serves the network."""
 
     @property
     def url(self) -> str:
@@ -47,10 +53,6 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
 
     def url_of(self, node: Node) -> str:
         return f"{'tls' if self.tls else 'nats'}://{socket_name(node.host, node.port)}"
-
-
-def socket_name(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def load_cluster(path: Path) -> Cluster:
@@ -88,16 +90,34 @@ def _mistake_in(cluster: Cluster) -> tuple[Place, str] | None:
             return ("nodes", index, "name"), f"Two nodes are called {node.name!r}."
         names.add(node.name)
         for field, host in (("host", node.host), ("bind", node.bind or node.host)):
-            if not _HOST.fullmatch(host):
+            if not is_a_host(host):
                 return ("nodes", index, field), f"{host!r} is not a host's name or address."
             if not (cluster.tls or is_loopback(host)):
                 return ("nodes", index, field), (
                     f"{host} is not on loopback, so it requires TLS. Take out `tls = false`."
                 )
-        if node.host in ("0.0.0.0", "::"):
+        if node.host in EVERYWHERE:
             return ("nodes", index, "host"), f"Others cannot reach {node.host}. Put it in `bind`."
-        for field in ("port", "route_port", "http_port"):
+        if mistake := _mistake_about_https(cluster, node):
+            return ("nodes", index, mistake[0]), mistake[1]
+        ports = ["port", "route_port", "http_port"]
+        for field in [*ports, "https_port"] if cluster.https else ports:
             if (taken := socket_name(node.host, getattr(node, field))) in sockets:
                 return ("nodes", index, field), f"{taken} is used twice."
             sockets.add(taken)
+    return None
+
+
+def _mistake_about_https(cluster: Cluster, node: Node) -> tuple[str, str] | None:
+    files = {"certificate": node.certificate, "key": node.key}
+    for field, value in {"https_host": node.https_host, **files}.items():
+        if value is not None and not cluster.https:
+            return field, "This is for HTTPS, which is off. Put `https = true` at the top."
+    if (host := node.https_host) is not None and (host in EVERYWHERE or not is_a_host(host)):
+        return "https_host", f"{host!r} is not a host's name or address."
+    for field, path in files.items():
+        if path is not None and None in files.values():
+            return field, "`certificate` and `key` go together."
+        if path is not None and not Path(path).is_absolute():
+            return field, f"{path!r} is not a whole path, from /, on that node."
     return None

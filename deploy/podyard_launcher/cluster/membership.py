@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard.base.home import Address, Home
+from podyard.base.sockets import socket_name
 from podyard_launcher.cluster.cluster_file import LOOPBACK, Cluster, Node
 
 OPERATOR_KEY = "keys/operator.seed"
@@ -35,7 +36,13 @@ class NodeMember(Struct, frozen=True, tag="node"):
 
     @property
     def address(self) -> Address:
-        return Address(self.cluster.url, f"http://{LOOPBACK}:{self.node.http_port}")
+        node = self.node
+        https_url = f"https://{socket_name(node.https_host or node.host, node.https_port)}"
+        return Address(
+            url=self.cluster.url,
+            http_url=f"http://{LOOPBACK}:{node.http_port}",
+            https_url=https_url if self.cluster.https else "",
+        )
 
 
 class WorkerMember(Struct, frozen=True, tag="worker"):

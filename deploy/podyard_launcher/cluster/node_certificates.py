@@ -33,11 +33,13 @@ def authority_certificate(authority: Authority) -> bytes:
         decipher_only=False,
     )
     extensions = [(x509.BasicConstraints(ca=True, path_length=0), True), (usage, True)]
-    return _issue(authority, _own_name(authority), _own_key(authority), extensions)
+    return _issue(authority, _own_name(authority), _own_key(authority), extensions, _VALID)
 
 
-def node_certificate(authority: Authority, name: str, host: str) -> tuple[bytes, bytes]:
-    """A certificate and its key, which the node shows both to clients and to its peers."""
+def node_certificate(
+    authority: Authority, name: str, host: str, valid: tuple[datetime, datetime] = _VALID
+) -> tuple[bytes, bytes]:
+    """A certificate and its key, which a node may show both to clients and to its peers."""
     key = ec.generate_private_key(ec.SECP256R1())
     address: x509.GeneralName
     try:
@@ -50,7 +52,7 @@ def node_certificate(authority: Authority, name: str, host: str) -> tuple[bytes,
         (x509.ExtendedKeyUsage(purposes), False),
     ]
     secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return _issue(authority, name, key, extensions), secret
+    return _issue(authority, name, key, extensions, valid), secret
 
 
 def _issue(
@@ -58,6 +60,7 @@ def _issue(
     name: str,
     key: ec.EllipticCurvePrivateKey,
     extensions: list[tuple[x509.ExtensionType, bool]],
+    valid: tuple[datetime, datetime],
 ) -> bytes:
     signer = _own_key(authority)
     builder = x509.CertificateBuilder(
@@ -65,8 +68,8 @@ def _issue(
         subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]),
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
-        not_valid_before=_VALID[0],
-        not_valid_after=_VALID[1],
+        not_valid_before=valid[0],
+        not_valid_after=valid[1],
     )
     for extension, critical in [
         *extensions,

@@ -1,31 +1,18 @@
-"""Where a yard listens, and the NATS server's configuration."""
+"""The NATS server's configuration."""
 
-import errno
-import socket
-from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
 from podyard.base import disk
-from podyard.base.errors import Code, PodyardError
 from podyard.base.home import Address, Home
+from podyard.base.sockets import socket_name
 from podyard.bus.accounts import Authority
 from podyard.bus.credentials import Kind
 from podyard.journal.entries import MAX_MESSAGE_BYTES
-from podyard_launcher.cluster.cluster_file import LOOPBACK, socket_name
 from podyard_launcher.cluster.membership import NodeMember, member_of
-
-
-def choose_address(port: int, http_port: int) -> Address:
-    """Check that both ports are free, and pick one for each that is 0."""
-    with ExitStack() as held:
-        bus, web = _bind(held, port, "--port"), _bind(held, http_port, "--http-port")
-    return Address(f"nats://{LOOPBACK}:{bus}", f"http://{LOOPBACK}:{web}")
-
-
-def publish_address(home: Home, address: Address) -> None:
-    disk.write_bytes(home.address_file, msgspec.json.encode(address))
+from podyard_launcher.home.exposure import exposure_of
 
 
 def write_config(home: Home, address: Address) -> Path:
@@ -49,6 +36,9 @@ def write_config(home: Home, address: Address) -> Path:
     }
     if isinstance(member := member_of(home), NodeMember):
         config |= _as_a_node(home, authority, member)
+    elif address.https_url and (exposure := exposure_of(home)):
+        config["listen"] = socket_name(exposure.bind, urlsplit(address.url).port or 0)
+        config["tls"] = _tls(home, authority, "bus", exposure.host)
     path = home.bus / "nats.conf"
     disk.write_bytes(path, msgspec.json.format(msgspec.json.encode(config)))
     return path
@@ -74,25 +64,15 @@ def _as_a_node(home: Home, authority: Authority, member: NodeMember) -> dict[str
         ],
     }
     if cluster.tls:
-        from podyard_launcher.cluster.node_certificates import node_certificate
-
-        paths = {"cert_file": home.bus / "node.pem", "key_file": home.bus / "node.key"}
-        pair = node_certificate(authority, node.name, node.host)
-        for path, pem in zip(paths.values(), pair, strict=True):
-            disk.write_bytes(path, pem, secret=True)
-        config["tls"] = tls = {setting: str(path) for setting, path in paths.items()}
+        config["tls"] = tls = _tls(home, authority, node.name, node.host)
         routes["tls"] = tls | {"ca_file": str(home.ca)}
     return config | {"cluster": routes} if len(cluster.nodes) > 1 else config
 
 
-def _bind(held: ExitStack, port: int, flag: str) -> int:
-    if not 0 <= port < 2**16:
-        raise PodyardError(Code.BAD_REQUEST, f"{flag} must be from 0 to 65535, not {port}.")
-    try:
-        return int(held.enter_context(socket.create_server((LOOPBACK, port))).getsockname()[1])
-    except OSError as error:
-        why = "is in use" if error.errno == errno.EADDRINUSE else "is not open to this user"
-        raise PodyardError(
-            Code.PORT_IN_USE,
-            f"Port {port} {why}. Choose another with {flag}, or {flag} 0 for any free one.",
-        ) from None
+def _tls(home: Home, authority: Authority, name: str, host: str) -> dict[str, str]:
+    from podyard_launcher.cluster.node_certificates import node_certificate
+
+    paths = {"cert_file": home.bus / "node.pem", "key_file": home.bus / "node.key"}
+    for path, pem in zip(paths.values(), node_certificate(authority, name, host), strict=True):
+        disk.write_bytes(path, pem, secret=True)
+    return {setting: str(path) for setting, path in paths.items()}

@@ -10,7 +10,7 @@ from podyard.base.errors import Code, PodyardError
 from podyard.base.home import Home
 from podyard.bus.connection import Bus
 from podyard.bus.credentials import Credentials
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, founding
 from podyard_launcher.supervision import processes
 from podyard_launcher.tools import nats_server
 from podyard_launcher.tools.nats_server import Say
@@ -20,8 +20,8 @@ from podyard_launcher.tools.nats_server import Say
 async def private_bus(home: Home, say: Say) -> AsyncIterator[Bus]:
     founding.make_folders(home)
     with processes.alone_in(home):
-        address = bus_config.choose_address(0, 0)
-        bus_config.publish_address(home, address)
+        address = addresses.choose_address(0, 0)
+        addresses.publish_address(home, address)
         environment = os.environ | {
             "PODYARD_HOME": str(home.root),
             nats_server.SETTING: str(nats_server.locate(say)),

@@ -4,9 +4,11 @@ import asyncio
 import os
 import platform
 import shutil
+import ssl
 import tempfile
 import urllib.request
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from http.client import HTTPException
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from podyard.base.errors import Code, PodyardError
 from podyard.base.home import Home, cache_folder
 from podyard.base.processors import available_cores
 from podyard.base.units import GIB, MIB, format_size
+from podyard.client.destination import Choices
 from podyard.config.fleet import Limits
 from podyard.config.fleet import Sandbox as SandboxRules
 from podyard.folders.archives import make_folders
@@ -28,8 +31,10 @@ from podyard.tools import debian
 from podyard.tools.container_tools import BUSYBOX, SKOPEO, UMOCI, Tool
 from podyard_launcher import admin
 from podyard_launcher.cluster.cluster_file import HTTP_PORT, PORT
+from podyard_launcher.cluster.membership import member_of
 from podyard_launcher.discovery import own_name
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, founding
+from podyard_launcher.home.exposure import exposure_of, https_of
 from podyard_launcher.home.share import check_enrolment
 from podyard_launcher.supervision import processes
 from podyard_launcher.tools import apparmor, machine_checks, nats_server, outbound
@@ -52,7 +57,9 @@ async def examine(home: Home) -> AsyncIterator[Finding]:
     for tool in (SKOPEO, UMOCI, BUSYBOX):
         yield _container_tool(tool)
     yield _kernels()
-    if os.environ.get("PODYARD_URL") or processes.running(home):
+    if processes.running(home) and (certificate := _certificate(home)):
+        yield certificate
+    if _is_a_users(home) or processes.running(home):
         yield (yard := await _yard(home))
         for finding in await _real_hosts(home) if yard.status == "ok" else ():
             yield finding
@@ -173,7 +180,8 @@ def _ports(home: Home) -> Finding:
             os.environ.get("PODYARD_PORT", PORT),
             os.environ.get("PODYARD_HTTP_PORT", HTTP_PORT),
         )
-        bus_config.choose_address(*map(int, wanted))
+        port, http_port = map(int, wanted)
+        addresses.choose_address(port, http_port, None if member_of(home) else exposure_of(home))
     except (ValueError, OverflowError):
         found = "PODYARD_PORT or PODYARD_HTTP_PORT is no port number."
         return Finding("ports", "problem", found, "Correct it, or unset it.")
@@ -182,15 +190,42 @@ def _ports(home: Home) -> Finding:
     return Finding("yard", "note", "None is running, and its ports are free.", "podyard up")
 
 
+def _certificate(home: Home) -> Finding | None:
+    remedy = "Put a good one in its place. If the yard signs its own, `podyard restart` renews it."
+    try:
+        if not (
+            (exposure := exposure_of(home)) and (https := https_of(home, exposure, home.address()))
+        ):
+            return None
+        ends = https.check()
+    except PodyardError as error:
+        return Finding("https", "problem", error.message, remedy)
+    found = f"The certificate for {https.host} expires at {ends:%Y-%m-%d %H:%M} UTC."
+    if (ends - datetime.now(UTC)).days < 14:
+        return Finding("https", "note", found, remedy)
+    return Finding("https", "ok", found)
+
+
+def _is_a_users(home: Home) -> bool:
+    """Whether the yard to look at is one that this machine only uses."""
+    logged_in = home.login.exists() and not processes.running(home)
+    return logged_in or bool(os.environ.get("PODYARD_URL"))
+
+
 class _Health(Struct):
     version: str
 
 
-async def _other_version(http_url: str) -> str | None:
+async def _other_version(http_url: str, ca: str = "") -> str | None:
     """A sentence, if the gateway answers and is of another version than this program."""
 
     def ask() -> str:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        trust = ssl.create_default_context()
+        if ca:
+            trust.load_verify_locations(cadata=ca)
+        direct = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+        )
         with direct.open(f"{http_url}/healthz", timeout=3) as response:
             return json.decode(response.read(), type=_Health).version
 
@@ -205,7 +240,7 @@ async def _other_version(http_url: str) -> str | None:
 
 async def _real_hosts(home: Home) -> list[Finding]:
     """Only the yard knows of a card's earlier faults. Only its operator may ask."""
-    if os.environ.get("PODYARD_URL"):
+    if _is_a_users(home):
         return []
     try:
         async with admin.operate(home) as operator:
@@ -227,13 +262,9 @@ async def _real_hosts(home: Home) -> list[Finding]:
 
 
 async def _yard(home: Home) -> Finding:
+    if _is_a_users(home):
+        return await _yard_elsewhere(home)
     try:
-        if url := os.environ.get("PODYARD_URL"):
-            async with podyard.connect() as yard:
-                if mismatch := await _other_version((await yard.token()).http_url):
-                    remedy = "Install that version here, or restart the yard after its upgrade."
-                    return Finding("yard", "note", mismatch, remedy)
-                return Finding("yard", "ok", f"{url} knows the org {(await yard.balance()).org}.")
         if mismatch := await _other_version(home.address().http_url):
             remedy = "Restart it: `podyard down`, then `podyard up`. In a cluster, every machine."
             return Finding("yard", "problem", mismatch, remedy)
@@ -242,7 +273,20 @@ async def _yard(home: Home) -> Finding:
                 await operator.bus.ask(api.ping(service), Nothing(), patience_s=3)
         return Finding("yard", "ok", f"Every service answers at {home.address().url}.")
     except PodyardError as error:
-        if error.code == Code.FORBIDDEN and not url:  # A worker's machine may ask nothing.
+        if error.code == Code.FORBIDDEN:  # A worker's machine may ask nothing.
             return Finding("yard", "ok", "This machine's worker is running.")
-        remedy = "Check PODYARD_URL and PODYARD_CREDS." if url else "`podyard admin logs` has more."
+        return Finding("yard", "problem", error.message, "`podyard admin logs` has more.")
+
+
+async def _yard_elsewhere(home: Home) -> Finding:
+    try:
+        destination = Choices.gather(home=home.root).destination()
+        async with podyard.connect(home=home.root) as yard:
+            holder = await yard.whoami()
+    except PodyardError as error:
+        remedy = "Check PODYARD_URL and PODYARD_CREDS, or `podyard login` again."
         return Finding("yard", "problem", error.message, remedy)
+    if mismatch := await _other_version(holder.http_url, destination.credentials.ca):
+        remedy = "Install that version here, or restart the yard after its upgrade."
+        return Finding("yard", "note", mismatch, remedy)
+    return Finding("yard", "ok", f"{destination.url} knows the org {holder.org}.")

@@ -1,12 +1,13 @@
-"""`/metrics`, `/healthz` and `/readyz`. They name no org, user or job, so they need no token."""
+"""`/metrics`, `/healthz` and `/readyz`. They name no org, user or job."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
-from litestar import Response, Router, get
+from litestar import Request, Response, Router, get
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -27,8 +28,10 @@ from podyard.messages.facts import LIVE, Outcome
 from podyard.messages.lookups import WAIT_BOUNDS_S, CardCensus, Census
 from podyard.messages.replies import Pong
 from podyard.messages.requests import Nothing
-from podyard.runtime.leader import Leader
+from podyard.runtime.view import View
 from podyard_gateway.core import Gateway
+from podyard_gateway.http.authentication import Authenticator, bearer_token
+from podyard_gateway.http.rest.serving import refusal
 
 _PATIENCE_S = 2.0
 
@@ -36,27 +39,38 @@ _Pongs = dict[str, Pong | None]
 """Each service's and worker's answer, if it gives one."""
 
 
-def router(leader: Leader[Gateway]) -> Router:
+def router(view: View[Gateway], authenticator: Authenticator, *, public: bool) -> Router:
+    """On the network anyone may learn whether the yard works, but only its users any more."""
+
     @get("/healthz")
     async def alive() -> Response[dict[str, object]]:
-        return _verdict(leader.bus.nats.is_connected)
+        return _verdict(view.bus.nats.is_connected)
 
     @get("/readyz")
     async def ready() -> Response[dict[str, object]]:
-        up = {name: pong is not None for name, pong in (await _ping_all(leader)).items()}
+        up = {name: pong is not None for name, pong in (await _ping_all(view)).items()}
         workers = [up[name] for name in up if name not in SERVICES]
-        return _verdict(all(up[name] for name in SERVICES) and any(workers), services=up)
+        ok = all(up[name] for name in SERVICES) and any(workers)
+        return _verdict(ok) if public else _verdict(ok, services=up)
 
     @get("/metrics")
-    async def metrics() -> Response[bytes]:
-        roster = leader.core.state.roster
-        pongs, census = await asyncio.gather(_ping_all(leader), _ask(leader.bus, lookups.CENSUS))
+    async def metrics(request: Request[Any, Any, Any]) -> Response[bytes]:
+        if public:
+            await authenticator.admit(bearer_token(request.headers))
+        roster = view.core.state.roster
+        pongs, census = await asyncio.gather(_ping_all(view), _ask(view.bus, lookups.CENSUS))
         found = _Found([*_services(pongs), *_hosts(roster)])
         if census:
             found.metrics += [*_jobs(census, roster), *_history(census), *_cards(census.cards)]
         return Response(generate_latest(found), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    return Router("/", route_handlers=[alive, ready, metrics], include_in_schema=False)
+    return Router(
+        "/",
+        route_handlers=[alive, ready, metrics],
+        response_headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},
+        exception_handlers={PodyardError: refusal},
+        include_in_schema=False,
+    )
 
 
 @dataclass
@@ -79,9 +93,9 @@ async def _ask(bus: Bus, endpoint: Endpoint[Nothing, R]) -> R | None:
         return None
 
 
-async def _ping_all(leader: Leader[Gateway]) -> _Pongs:
-    names = [*SERVICES, *(f"worker.{name}" for name in leader.core.state.roster.enrolments())]
-    pongs = await asyncio.gather(*(_ask(leader.bus, api.ping(name)) for name in names))
+async def _ping_all(view: View[Gateway]) -> _Pongs:
+    names = [*SERVICES, *(f"worker.{name}" for name in view.core.state.roster.enrolments())]
+    pongs = await asyncio.gather(*(_ask(view.bus, api.ping(name)) for name in names))
     return dict(zip(names, pongs, strict=True))
 
 

@@ -10,12 +10,19 @@ import platformdirs
 from podyard.base.errors import Code, PodyardError
 
 
-class Address(msgspec.Struct, frozen=True):
+class Address(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a yard listens."""
 
     url: str
     """The bus's; with several nodes, all of theirs, between commas."""
     http_url: str
+    """This machine's gateway, on loopback."""
+    https_url: str = ""
+    """The same, if it is on the network."""
+
+    @property
+    def console_url(self) -> str:
+        return self.https_url or self.http_url
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,11 @@ class Home:
         return self.root / "log.vkey"
 
     @property
+    def login(self) -> Path:
+        """What `podyard login` remembers."""
+        return self.root / "login.json"
+
+    @property
     def operator_creds(self) -> Path:
         return self.keys / "operator.creds"
 
@@ -123,6 +135,10 @@ class Home:
 
     def creds(self, org: str, user: str = "admin") -> Path:
         return self.orgs / (f"{org}.creds" if user == "admin" else f"{org}.{user}.creds")
+
+    def runs_the_yard_of(self, ca: str) -> bool:
+        """Whether the yard with this authority's certificate is up in this home."""
+        return self.address_file.exists() and self.ca.exists() and self.ca.read_text() == ca
 
     def address(self) -> Address:
         try:

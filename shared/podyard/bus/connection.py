@@ -20,6 +20,7 @@ from nats.aio.msg import Msg
 
 from podyard.base.errors import Code, PodyardError
 from podyard.base.retries import retry
+from podyard.base.sockets import is_loopback
 from podyard.base.units import format_size
 from podyard.bus import tls
 from podyard.bus.credentials import Credentials
@@ -33,6 +34,10 @@ TRANSIENT = (nats.errors.Error, TimeoutError, OSError)
 
 _TRY_S = 5.0
 _WORTH_A_RETRY = frozenset({Code.UNAVAILABLE, Code.RATE_LIMITED})
+
+# OpenSSL's reasons for refusing a certificate.
+_OTHER_NAME = frozenset({62, 64})
+_OTHER_AUTHORITY = frozenset({18, 19, 20, 21})
 
 _SILENCE_S = 4.0
 """A connection whose requests have failed for this long tries the next node."""
@@ -218,6 +223,8 @@ class Bus:
             raise self._silence(endpoint, patience_s) from None
 
     def _silence(self, endpoint: Endpoint[Any, Any], patience_s: float) -> PodyardError:
+        if not (self.nats.is_connected or _is_on_this_machine(self.url)):
+            return _no_answer(self.url)
         if not self.nats.is_connected:
             return PodyardError(
                 Code.NOT_RUNNING, f"The yard at {self.url} has stopped. Start it with `podyard up`."
@@ -257,7 +264,14 @@ def decode_reply(data: bytes, kind: type[R]) -> R:
 
 def _unreachable(url: str, error: Exception) -> PodyardError:
     if isinstance(error, ssl.SSLCertVerificationError):
-        why = error.verify_message if "tls://" in url else "it requires TLS, so use tls://"
+        if "tls://" not in url:
+            why = "it requires TLS, so use tls://"
+        elif error.verify_code in _OTHER_NAME:
+            why = "its certificate is for another name. Use the one that its operator gave it"
+        elif error.verify_code in _OTHER_AUTHORITY:
+            why = "another authority signed its certificate. Check the address and the file"
+        else:
+            why = error.verify_message
         return PodyardError(
             Code.FORBIDDEN, f"The bus at {url} is not known to be these credentials' yard: {why}."
         )
@@ -269,9 +283,24 @@ def _unreachable(url: str, error: Exception) -> PodyardError:
             f"The yard at {url} refused these credentials: they are another yard's, "
             "or their user was removed.",
         )
+    if not _is_on_this_machine(url):
+        return _no_answer(url)
     return PodyardError(
         Code.NOT_RUNNING, f"No yard is running at {url}. Start one with `podyard up`."
     )
+
+
+def _no_answer(url: str) -> PodyardError:
+    return PodyardError(
+        Code.NOT_RUNNING,
+        f"No yard answers at {url}. Check the address, and that you are on its network. "
+        "If both are right, it may be down.",
+    )
+
+
+def _is_on_this_machine(url: str) -> bool:
+    nodes = (node.strip().rpartition("://")[2] for node in url.split(","))
+    return all(is_loopback(urlparse(f"//{node}").hostname or "") for node in nodes)
 
 
 async def _tidy_up(step: Awaitable[None]) -> None:

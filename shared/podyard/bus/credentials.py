@@ -16,6 +16,7 @@ from nacl.signing import SigningKey
 
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
+from podyard.base.units import MIB
 
 
 class Kind(IntEnum):
@@ -30,6 +31,7 @@ PRIVATE = "_PRIVATE"
 """Under it, each user and each worker has an inbox that nobody else may listen on."""
 
 _SEED = 144
+_LABELS = {"url": "Bus", "console_url": "Console", "log_key": "Log key"}
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,23 @@ class Credentials:
     key: NKey
     ca: str = field(default="", repr=False)
     """The certificate of the yard's authority. It stands last, where other clients pass over it."""
+    url: str = ""
+    """With the next two, what a user's file says of the yard. An older one says nothing."""
+    console_url: str = ""
+    log_key: str = ""
 
     @classmethod
     def load(cls, path: Path) -> "Credentials":
-        return cls.parse(disk.read_text(path), path)
+        return cls.parse(disk.read_text_within(path, MIB, "a credentials file"), path)
 
     @classmethod
     def parse(cls, whole: str, path: Path) -> "Credentials":
         text, begin, ca = whole.partition("-----BEGIN CERTIFICATE-----")
+        said = dict(re.findall(r"^([A-Za-z ]+): +(\S+)", text, re.MULTILINE))
+        directions = {name: said.get(label, "") for name, label in _LABELS.items()}
         try:
             jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", text)
-            return cls(jwt, NKey.from_seed(seed), begin + ca)
+            return cls(jwt, NKey.from_seed(seed), ca and f"{begin}{ca.rstrip()}\n", **directions)
         except ValueError:
             raise PodyardError(
                 Code.BAD_FILE, f"{path} is not a NATS credentials file, or it is damaged."
@@ -114,12 +122,22 @@ class Credentials:
         return next((s[:-2] for s in may_hear if s.startswith(f"{PRIVATE}.")), "_INBOX")
 
     @property
+    def is_a_users(self) -> bool:
+        """False only for those that are plainly the operator's, a service's or a worker's."""
+        claims = self._claims()
+        return not claims or "tags" in claims
+
+    @property
     def text(self) -> str:
+        said = {label: getattr(self, name) for name, label in _LABELS.items()}
+        directions = "".join(f"{label}: {value}\n" for label, value in said.items() if value)
+        if directions:
+            directions = f"To use this yard, give this file to `podyard login`.\n{directions}\n"
         return (
             f"-----BEGIN NATS USER JWT-----\n{self.jwt}\n------END NATS USER JWT------\n\n"
             "Whoever holds the seed below can act as this user. Keep this file secret.\n\n"
             f"-----BEGIN USER NKEY SEED-----\n{self.key.seed}\n------END USER NKEY SEED------\n"
-            f"\n{self.ca}"
+            f"\n{directions}{self.ca}"
         )
 
     def save(self, path: Path) -> None:

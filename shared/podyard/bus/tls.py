@@ -1,21 +1,14 @@
 """A client's side of TLS, which every address but loopback requires."""
 
-import ipaddress
 import logging
 import ssl
 from urllib.parse import urlsplit
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.sockets import is_loopback
 
 # nats-py starts TLS on an open stream, and asyncio then warns at each ordinary close.
 logging.getLogger("asyncio").addFilter(lambda line: "eof_received()" not in str(line.msg))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def client_context(urls: list[str], ca: str) -> ssl.SSLContext | None:
@@ -36,6 +29,11 @@ def _is_plain(url: str) -> bool:
         host, _ = parts.hostname, parts.port
     except ValueError:
         host = None
+    if host and parts.scheme in ("http", "https"):
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            f"{url} is a web address, such as the console's. The bus's is like tls://{host}:4222.",
+        )
     if not host or parts.scheme not in ("nats", "tls"):
         raise PodyardError(Code.BAD_REQUEST, f"{url!r} is not an address like tls://host:4222.")
     if parts.scheme == "nats" and not is_loopback(host):

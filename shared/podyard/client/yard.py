@@ -14,15 +14,13 @@ import msgspec
 
 from podyard.base import disk
 from podyard.base.decoding import convert
-from podyard.base.errors import Code, PodyardError, suggestion
-from podyard.base.home import Home
-from podyard.base.names import check_name
+from podyard.base.errors import Code, PodyardError
 from podyard.base.retries import retry
 from podyard.bus import bearer
 from podyard.bus.connection import Bus
-from podyard.bus.credentials import Credentials
 from podyard.client import transfers
 from podyard.client.arrays import in_order
+from podyard.client.destination import Choices
 from podyard.client.earlier_pulls import make_room
 from podyard.client.notes import to_stderr
 from podyard.client.programs import ProgramClient
@@ -71,8 +69,9 @@ def connect(
     """A client for one org: `async with podyard.connect() as yard`, or `await podyard.connect()`.
 
     Each argument defaults to its variable (`PODYARD_ORG`, `PODYARD_URL`, `PODYARD_CREDS`,
-    `PODYARD_HOME`), and then to the org `demo` of the yard on this machine. Credentials are
-    always used if there are any, and refused if they are another org's than the one that is named.
+    `PODYARD_HOME`), then to what `podyard login` remembered, and then to the org `demo` of the yard
+    on this machine. Credentials are always used if there are any, and refused if they are another
+    org's than the one that is named.
     """
     return Client(org, url, creds, home)
 
@@ -83,19 +82,21 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
     def __init__(
         self, org: str | None, url: str | None, creds: _Path | None, home: _Path | None
     ) -> None:
-        self._home = Home.locate(home)
-        self._url = url or os.environ.get("PODYARD_URL")
-        self._creds = creds or os.environ.get("PODYARD_CREDS")
-        # Credentials that are given as an argument outrank the variable.
-        self._named_org = org or (None if creds else os.environ.get("PODYARD_ORG"))
-        self._org = self._named_org or "demo"
+        self._choices = Choices.gather(org, url, creds, home)
 
     async def __aenter__(self) -> "Client":
-        url = self._url or self._home.address().url
-        path = Path(self._creds).expanduser() if self._creds else self._first_user()
-        self._credentials = Credentials.load(path)
-        open_bus = partial(Bus.open, url, self._credentials, "podyard client")
-        self._bus = await retry(open_bus, when=self._is_for_a_restart)
+        destination = self._choices.destination()
+        self._credentials = destination.credentials
+        open_bus = partial(Bus.open, destination.url, self._credentials, "podyard client")
+        try:
+            self._bus = await retry(open_bus, when=self._is_for_a_restart)
+        except PodyardError as error:
+            if destination.source != self._choices.home.login:
+                raise
+            hint = (
+                "You are logged in to it; `podyard login` changes that, as does `podyard logout`."
+            )
+            raise PodyardError(error.code, f"{error.message} {hint}") from None
         self._waits = Waits(self._bus)
         try:
             await self._refuse_another_orgs_credentials()
@@ -420,29 +421,15 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
     def _is_for_a_restart(self, error: Exception) -> bool:
         if isinstance(error, PodyardError) and error.code == Code.NOT_RUNNING:
             with suppress(OSError):
-                return abs(time.time() - self._home.restart_mark.stat().st_mtime) < _RESTART_S
+                marked_at = self._choices.home.restart_mark.stat().st_mtime
+                return abs(time.time() - marked_at) < _RESTART_S
         return False
 
     async def _refuse_another_orgs_credentials(self) -> None:
-        if not (self._creds and self._named_org):
-            return
-        holder = await self.whoami()
-        if holder.org != self._named_org:
+        creds, org = self._choices.creds, self._choices.org
+        if creds and org and (holder := await self.whoami()).org != org:
             raise PodyardError(
                 Code.FORBIDDEN,
-                f"The credentials in {self._creds} are for the org {holder.org!r}, not "
-                f"{self._named_org!r}. Name no org (--org, PODYARD_ORG), or give that org's "
-                "credentials (PODYARD_CREDS).",
+                f"The credentials in {creds} are for the org {holder.org!r}, not {org!r}. Name no "
+                "org (--org, PODYARD_ORG), or give that org's credentials (PODYARD_CREDS).",
             )
-
-    def _first_user(self) -> Path:
-        path = self._home.creds(check_name(self._org, "an org"))
-        if not path.exists():
-            orgs = [file.stem for file in self._home.orgs.glob("*.creds") if "." not in file.stem]
-            hint = suggestion(self._org, orgs)
-            raise PodyardError(
-                Code.NOT_FOUND,
-                f"There are no credentials for the org {self._org!r} at {path}.{hint} Set "
-                f"PODYARD_CREDS, or make the org with `podyard admin org add {self._org}`.",
-            )
-        return path

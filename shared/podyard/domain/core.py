@@ -55,6 +55,8 @@ class Core(Generic[S]):
     state_type: ClassVar[type[CoreState]]
     ignores: ClassVar[frozenset[type[Event]]] = frozenset()
     """Other writers' events that it has no use for. The loop spares itself decoding them."""
+    only_reads: ClassVar[bool] = False
+    """It decides nothing, so its standby need not wait to learn in what order the leader read."""
 
     def __init__(self, state: S, history: sqlite3.Connection) -> None:
         self.state = state

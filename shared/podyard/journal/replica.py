@@ -56,6 +56,8 @@ class Replica(Generic[C]):
         self._receive(seq, entry)
         if entry.writer != self.writer:
             self._held_back.append((seq, entry))
+            if self.core.only_reads:
+                self._release(seq)
         elif seq > self.position.own:
             self._release(entry.seen)
             self._apply(entry)

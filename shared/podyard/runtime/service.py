@@ -1,9 +1,10 @@
 """The life of a service's process: load, follow the journal, take over, lead, and reload."""
 
 import asyncio
+import math
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import Any, Generic
@@ -34,6 +35,7 @@ from podyard.runtime.process import join_bus, stop_signal
 from podyard.runtime.server import Server
 from podyard.runtime.slots import Slot
 from podyard.runtime.store import Store
+from podyard.runtime.view import View
 
 _SAVE_EVERY_S = 2.0
 
@@ -44,6 +46,7 @@ class Service(Generic[C]):
     """Runs a core as `writer` until SIGTERM or SIGINT.
 
     `duties` is called each time that this process starts to lead, to start the service's own tasks.
+    `always` runs from each load to the next, in a standby too.
     `first` is called once, with the bus. In it one service makes the streams, for which all wait.
     """
 
@@ -55,8 +58,9 @@ class Service(Generic[C]):
         build: Callable[[Any, sqlite3.Connection], C] | None = None,
         duties: Callable[[Leader[C]], Awaitable[None]] | None = None,
         first: Callable[[Bus], Awaitable[None]] | None = None,
+        always: Callable[[View[C]], Coroutine[Any, Any, None]] | None = None,
     ) -> None:
-        self._first = first
+        self._first, self._always = first, always
         self._home, self._writer, self._duties = home, writer, duties
         self._state_type, self._build = kind.state_type, build or kind
         self._save_due, self._saved_head, self._tidy_wanted = 0.0, 0, False
@@ -113,7 +117,7 @@ class Service(Generic[C]):
         resumed_at, wake = replica.cursor, asyncio.Event()
         reader = Reader(journal.stream, replica.cursor, wake.set, replica.core.ignores)
 
-        async def follow_through(seq: int) -> None:
+        async def follow_through(seq: float) -> None:
             while True:
                 wake.clear()
                 for item in reader.drain():
@@ -127,8 +131,11 @@ class Service(Generic[C]):
         async with AsyncExitStack() as cleanup, anyio.create_task_group() as tasks:
             tasks.start_soon(reader.run)
             await follow_through(await journal.last_seq())
+            if self._always:
+                tasks.start_soon(self._always, View(journal, replica, self._clock))
             while not await lease.claim():
-                await anyio.sleep(0.2)
+                with anyio.move_on_after(0.2):
+                    await (follow_through(math.inf) if self._always else anyio.sleep_forever())
                 await follow_through(await journal.last_seq())
             tasks.start_soon(lease.keep)
 

@@ -14,7 +14,7 @@ from podyard.bus.accounts import Authority
 from podyard.bus.connection import Bus
 from podyard.messages.api import Endpoint
 from podyard.messages.requests import Nothing
-from podyard_launcher.home import bus_config, founding
+from podyard_launcher.home import addresses, bus_config, founding
 from podyard_launcher.tools import nats_server
 from real_yard import until
 
@@ -32,7 +32,7 @@ class Nodes:
 
     @staticmethod
     def _start(yard, name):
-        address = bus_config.choose_address(0, 0)
+        address = addresses.choose_address(0, 0)
         config = json.loads(bus_config.write_config(yard.home, address).read_text())
         del config["jetstream"]
         log, file = yard.folder / f"{name}.log", yard.folder / f"{name}.conf"
