@@ -1,6 +1,7 @@
 """Gangs, bookings and drains, through real processes and the command line."""
 
 import json
+import time
 
 import pytest
 
@@ -60,4 +61,15 @@ async def test_a_gang_that_exits_0_on_a_forced_drain_runs_again(own_yard):
         await client.stop(job.id)
         assert (await client.wait(job)).billed_s == 60
         assert [each.outcome for each in await client.files(job.id)] == ["interrupted", "stopped"]
+    own_yard.assert_audit_is_clean()
+
+
+@pytest.mark.heavy
+def test_a_booking_is_refunded_for_the_time_that_the_yard_was_down(own_yard):
+    own_yard.up()
+    booking = own_yard.json("book", "--gpu", "l4", "--start", "now", "--for", "1h")["id"]
+    own_yard.cli("down")
+    time.sleep(2)
+    own_yard.up()
+    assert "the yard was not running" in own_yard.json("stop", booking)[0]["reason"]
     own_yard.assert_audit_is_clean()
