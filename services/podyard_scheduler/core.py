@@ -14,8 +14,15 @@ from podyard.domain.sealing import Sealer
 from podyard.messages import events as ev
 from podyard.messages.api import Endpoint
 from podyard_scheduler.admission.debits import Debits
+from podyard_scheduler.admission.arrays import Arrays
+from podyard_scheduler.admission.dependencies import Dependencies
+from podyard_scheduler.admission.quota_requests import QuotaRequests
+from podyard_scheduler.admission.quotas import Quotas
+from podyard_scheduler.admission.shares import Shares
 from podyard_scheduler.admission.stage import Admission
 from podyard_scheduler.attempts.closing import Closing
+from podyard_scheduler.attempts.commands import Commands
+from podyard_scheduler.attempts.extensions import Extensions
 from podyard_scheduler.attempts.renewals import Renewals
 from podyard_scheduler.bookings.groups import Groups, Shortfalls
 from podyard_scheduler.bookings.outages import Skipped
@@ -38,6 +45,7 @@ from podyard_scheduler.storage.secrets import Secrets
 from podyard_scheduler.storage.volumes import Volumes
 from podyard_scheduler.views.census import Counting
 from podyard_scheduler.views.history import SettledJobs
+from podyard_scheduler.views.listing import Listing
 from podyard_scheduler.views.stage import Views
 from podyard_scheduler.workers.hardware import RealMachines
 from podyard_scheduler.workers.orders import Ordering
@@ -73,16 +81,21 @@ class Scheduler(Core[SchedulerState]):
         self._packer = packer = Packer(ids.for_a_pack)
         self._decided_at = PRESENT
 
-        admission = Admission(state)
-        self.planning = planning = Planning(state, POLICIES[policy], stopwatch)
+        admission, quotas = Admission(state), Quotas(state)
+        self._arrays = arrays = Arrays(state)
+        listing = Listing(state.jobs.live, settled, arrays)
+        self.planning = planning = Planning(state, quotas, POLICIES[policy], stopwatch)
         self.volumes = Volumes(state, ids, storage)
         secrets = Secrets(state, packer, sealer, storage.garbage, ids.for_a_pack)
         progress, machines = Progresses(state, storage), RealMachines(state.roster)
-        self._views = views = Views(state, settled, planning, storage, progress, stopwatch)
+        reader = MaterialsReader(storage, self.volumes, secrets, listing)
+        self._dependencies = dependencies = Dependencies(state, arrays, listing, reader)
+        self._views = views = Views(
+            state, settled, listing, arrays, dependencies, planning, storage, progress, stopwatch
+        )
         self._orders = orders = Ordering(state, progress.room_bytes)
         self._bookings = bookings = Bookings(state, history, planning, ids, stopwatch, skipped)
         groups = Groups(state, planning)
-        reader = MaterialsReader(storage, self.volumes, secrets)
         intake = Intake(
             state,
             ids,
@@ -94,6 +107,7 @@ class Scheduler(Core[SchedulerState]):
             views,
             bookings,
             groups,
+            quotas,
             stopwatch,
         )
         words = Words(state, packer, storage)
@@ -102,15 +116,22 @@ class Scheduler(Core[SchedulerState]):
         # Stages fold and decide in this order. What has ended frees its devices first.
         deciding: list[Stage] = [
             admission,
+            quotas,
+            Shares(state, quotas),
             Closing(state, groups),
             groups,
-            Renewals(state),
+            Renewals(state, quotas),
             bookings,
+            dependencies,
+            arrays,
             planning,
             Shortfalls(groups, planning),
         ]
         serving: list[Stage] = [
             intake,
+            Commands(state, arrays, storage, views),
+            Extensions(state, arrays, quotas, planning, views),
+            QuotaRequests(state, quotas),
             words,
             RollCall(state, words, orders, progress, machines, lambda: self.term),
             progress,
@@ -121,10 +142,10 @@ class Scheduler(Core[SchedulerState]):
             self.volumes,
             secrets,
             self.arrivals,
-            Lookups(state, storage, secrets, settled, sealer),
+            Lookups(state, storage, secrets, listing, sealer),
             StorageRequests(state, storage),
             Debits(state, history),
-            Counting(state, machines),
+            Counting(state, machines, arrays),
             views,
             Freeing(state, storage),  # It may use all the time that the others leave.
         ]
@@ -150,9 +171,14 @@ class Scheduler(Core[SchedulerState]):
             for stage in self._stages:
                 stage.rewind()
         self._decided_at = now
-        if self.state.roster.fleet:
+        while self.state.roster.fleet:
             for stage in self._stages:
-                yield from stage.decide(now)
+                for event in stage.decide(now):
+                    yield event
+                    if type(event) is ev.JobPlaced:
+                        yield from self._arrays.refill(event)
+            if not (self._arrays.has_work or self._dependencies.has_work):
+                return
 
     def next_deadline(self) -> Instant | None:
         dues = (stage.due for stage in self._stages)

@@ -8,7 +8,8 @@ from podyard.base.units import Instant
 from podyard.domain.core import CoreState
 from podyard.domain.lifecycle import JobRecord, Jobs
 from podyard.messages import events as ev
-from podyard.messages.facts import Grant, Outcome
+from podyard.messages.facts import Grant, Outcome, State
+from podyard.messages.quotas import Caps
 from podyard_scheduler.admission.credit import Credit
 from podyard_scheduler.admission.usage import Usage
 from podyard_scheduler.intake.offers import Allotment
@@ -65,6 +66,28 @@ class SecretRecord(Struct):
     made_at: Instant
 
 
+class Spending(Struct):
+    month: str
+    ticks: int = 0
+
+
+class ArrayRecord(Struct):
+    """How far an array has come. Its own `JobRecord` says the rest."""
+
+    place: int = 0
+    """Among its indexes, of the next to be submitted."""
+    early: set[int] = set()
+    """Later ones that were submitted out of turn, to be stopped or the like."""
+    submitted: int = 0
+    started_at: Instant | None = None
+    settled: dict[State, int] = {}
+    billed_s: int = 0
+    charge_ticks: int = 0
+    uncertified: bool = False
+    refusal: ev.ArrayCut | None = None
+    """Why none of the rest could run, if one of its jobs has shown that."""
+
+
 class Tally(Struct):
     """Counts over the journal's whole history, which so outlast any restart."""
 
@@ -79,10 +102,19 @@ class SchedulerState(CoreState):
     jobs: Jobs = field(default_factory=Jobs)
     credit: dict[str, Credit] = {}
     usage: Usage = field(default_factory=Usage)
+    preemptible_usage: Usage = field(default_factory=Usage)
+    """Apart, so that using what is spare costs nobody their turn for the rest."""
+    users: dict[str, set[str]] = {}
+    quotas: dict[str, dict[str, Caps]] = {}
+    spending: dict[str, dict[str, Spending]] = {}
+    """These three are by org, and the last two then by user, with none for the org itself."""
+    eased_at: dict[str, Instant] = {}
+    """By `ORG/USER`: when a quota last came to leave more room."""
+    arrays: dict[str, ArrayRecord] = {}
     heads: dict[str, None] = {}
     """The jobs that hold a promise, in the order in which they got it."""
-    stopping: dict[str, str] = {}
-    """The jobs that an order has yet to stop, each with the reason."""
+    stopping: dict[str, tuple[str, str | None]] = {}
+    """The jobs that an order has yet to stop, each with the reason and whose order it is."""
     bookings: dict[str, BookingRecord] = {}
     """Those that have not ended."""
     bookings_made: int = 0
@@ -105,6 +137,12 @@ class SchedulerState(CoreState):
 
     version: ClassVar[int] = 3
     by_job: ClassVar[dict[str, type]] = {"jobs.live": JobRecord}
+
+    def usage_of(self, job: ev.JobSubmitted) -> Usage:
+        return self.preemptible_usage if job.request.preemptible else self.usage
+
+    def array_of(self, job: JobRecord) -> JobRecord | None:
+        return self.jobs.live.get(job.submitted.array) if job.submitted.array else None
 
     def allotment(self, job: ev.JobSubmitted) -> Allotment | None:
         """The booking or group that a job runs in, if it has one and that is still there."""

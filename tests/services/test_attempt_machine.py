@@ -8,7 +8,7 @@ from podyard.base.decoding import convert
 from podyard.certificates.signing import Signer
 from podyard.messages import work
 from podyard.messages.facts import Outcome, Report
-from podyard.messages.tasks import Command
+from podyard.messages.tasks import Command, GroupInstance
 from podyard.messages.work import Assignment, Ending, Order
 from podyard_worker.attempt.machine import (
     SUCCESS,
@@ -120,8 +120,17 @@ def test_it_enforces_its_limit_with_no_word_from_the_yard(cut_short, outcome):
     assert attempt.ending.outcome == outcome
 
 
-def test_a_longer_limit_is_answered_once_and_repeated_until_heard():
+def test_a_commands_longer_limit_goes_to_its_keeper_once():
     attempt = running()
+    assert feed(attempt, started(limit_s=200), at_s=40) == [Step.EXTEND]
+    assert feed(attempt, started(limit_s=200), Alarm(), at_s=150) == [Step.SET_ALARM]
+    assert feed(attempt, Alarm(), at_s=200) == [Step.CANCEL]
+
+
+def test_an_instances_longer_limit_is_answered_once_and_repeated_until_heard():
+    attempt = running()
+    request = replace(attempt.job.request, task=GroupInstance("group", ("lab",)))
+    attempt.job = replace(attempt.job, request=request)
     assert feed(attempt, started(limit_s=200), at_s=40) == [work.Stood]
     assert feed(attempt, started(limit_s=200), at_s=50) == []
     assert attempt.unheard() == [work.Stood(*attempt.id, 40)]

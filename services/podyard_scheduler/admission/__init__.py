@@ -1,1 +1,1 @@
-"""May a job run yet? Each org's credit, and its recent use."""
+"""May a job run yet? Its dependencies, its array's turn, its quotas, and its org's credit."""

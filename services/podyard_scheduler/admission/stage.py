@@ -1,4 +1,4 @@
-"""What decides whether a job may run yet: its org's credit, and its org's recent use."""
+"""Folds each org's credit."""
 
 from collections import defaultdict
 
@@ -6,7 +6,6 @@ from podyard.base.units import Instant
 from podyard.domain.lifecycle import JobRecord
 from podyard.messages import events as ev
 from podyard_scheduler.admission.credit import Credit
-from podyard_scheduler.admission.usage import counts_as_use
 from podyard_scheduler.stage import Stage, on, on_job
 from podyard_scheduler.state import SchedulerState
 
@@ -26,7 +25,6 @@ MOVES_CREDIT = (
 class Admission(Stage):
     def __init__(self, state: SchedulerState) -> None:
         self._credit = state.credit = defaultdict(Credit, state.credit)
-        self._usage = state.usage
 
     @on(ev.OrgAdded)
     def _open_account(self, event: ev.OrgAdded, at: Instant) -> None:
@@ -53,19 +51,6 @@ class Admission(Stage):
     @on_job(ev.JobPlaced)
     def _begin(self, job: JobRecord, event: ev.JobPlaced, at: Instant) -> None:
         self._credit[job.org].held_ticks += event.grant.hold_ticks
-        if counts_as_use(job.submitted):
-            waited_s = at - job.submitted_at if event.attempt == 1 else 0
-            self._usage.begin(job.org, event.grant.ask, waited_s, at)
-
-    @on_job(ev.AttemptClosed)
-    def _end(self, job: JobRecord, event: ev.AttemptClosed, at: Instant) -> None:
-        if counts_as_use(job.submitted):
-            self._usage.end(job.org, job.attempts[-1].grant.ask, at)
-
-    @on_job(ev.JobPromised)
-    def _note_promise(self, job: JobRecord, event: ev.JobPromised, at: Instant) -> None:
-        if event.start is not None:
-            self._usage.promise(job.org, job.submitted.asks[0].gpu, at)
 
     @on_job(ev.LimitExtended)
     def _hold_more(self, job: JobRecord, event: ev.LimitExtended, at: Instant) -> None:

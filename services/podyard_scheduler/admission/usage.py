@@ -1,4 +1,4 @@
-"""How much of each type of device each org has used lately, and how long jobs have waited."""
+"""What each org and user has used lately, by type of device, and how long jobs have waited."""
 
 import copy
 import math
@@ -11,6 +11,9 @@ from podyard.hardware.names import Ask
 from podyard.messages.events import JobSubmitted
 
 HALF_LIFE_S = 6 * 3600
+
+Standing = tuple[float, float, float]
+"""A user's among those of their org. Less goes first."""
 
 
 def counts_as_use(job: JobSubmitted) -> bool:
@@ -28,10 +31,18 @@ class Use(Struct):
         kept: float = 0.5 ** (max(now - self.at, 0) / HALF_LIFE_S)
         return self.held_milli + (self.average_milli - self.held_milli) * kept
 
+    def standing(self) -> Standing:
+        """By what is held, and then by the average. All averages near what is held at one rate, so
+        time alone never changes this order, and it can be kept sorted."""
+        if not (above := self.average_milli - self.held_milli):
+            return self.held_milli, 0, 0
+        sign = 1 if above > 0 else -1
+        return self.held_milli, sign, sign * (math.log2(abs(above)) + self.at / HALF_LIFE_S)
+
 
 class Usage(Struct):
     uses: dict[str, Use] = {}
-    """By org and type of device, as `ORG/GPU`."""
+    """By `ORG/GPU`, and by `ORG/GPU/USER`."""
     promised_at: dict[str, Instant] = {}
     """When one of the org's jobs last became a head."""
     longest_wait_s: dict[str, float] = {}
@@ -52,15 +63,20 @@ class Usage(Struct):
         use = self.uses.get(f"{org}/{gpu}")
         return use.held_milli + use.average(now) if use else 0
 
-    def begin(self, org: str, ask: Ask, waited_s: float, now: Instant) -> None:
+    def standing(self, org: str, user: str, gpu: str) -> Standing:
+        use = self.uses.get(f"{org}/{gpu}/{user}")
+        return use.standing() if use else (0, 0, 0)
+
+    def begin(self, org: str, user: str, ask: Ask, waited_s: float, now: Instant) -> None:
         self.longest_wait_s[ask.gpu] = max(self.longest_wait_s.get(ask.gpu, 0), waited_s)
-        self._hold(org, ask, +1, now)
+        self._hold(org, user, ask, +1, now)
 
-    def end(self, org: str, ask: Ask, now: Instant) -> None:
-        self._hold(org, ask, -1, now)
+    def end(self, org: str, user: str, ask: Ask, now: Instant) -> None:
+        self._hold(org, user, ask, -1, now)
 
-    def _hold(self, org: str, ask: Ask, sign: int, now: Instant) -> None:
+    def _hold(self, org: str, user: str, ask: Ask, sign: int, now: Instant) -> None:
         """A job without devices counts as one device."""
-        use = self.uses.setdefault(f"{org}/{ask.gpu}", Use())
-        use.average_milli, use.at = use.average(now), now
-        use.held_milli += sign * (ask.count * ask.milli or WHOLE)
+        for key in (f"{org}/{ask.gpu}", f"{org}/{ask.gpu}/{user}"):
+            use = self.uses.get(key) or self.uses.setdefault(key, Use())
+            use.average_milli, use.at = use.average(now), now
+            use.held_milli += sign * (ask.count * ask.milli or WHOLE)

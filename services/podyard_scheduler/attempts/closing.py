@@ -11,7 +11,7 @@ from podyard.domain.roster import Roster
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
-from podyard.messages.facts import LIVE, Instance, Outcome, State
+from podyard.messages.facts import LIVE, Instance, Outcome, Report, State
 from podyard.messages.reasons import ReasonCode
 from podyard.messages.replies import Stopping
 from podyard.messages.requests import StopJobs
@@ -75,8 +75,9 @@ class Closing(Stage):
         wanted = event.labels.items()
         for job in self._state.jobs.live.values():
             labelled = job.org == event.org and wanted <= job.submitted.request.labels.items()
-            if labelled and may_be_stopped(job):
-                self._state.stopping[job.id] = event.reason
+            allowed = job.submitted.user == event.user or not event.only_own
+            if labelled and allowed and may_be_stopped(job) and not job.submitted.array:
+                self._state.stopping[job.id] = event.reason, event.user
 
     @on_job(ev.StopRequested, ev.JobWithdrawn, ev.AttemptClosed)
     def _strike_off(self, job: JobRecord, *_: object) -> None:
@@ -88,7 +89,13 @@ class Closing(Stage):
 
     def _stop_many(self, caller: Caller, request: StopJobs, now: Instant) -> Answer[Stopping]:
         before = len(self._state.stopping)
-        yield ev.StopOrdered(caller.org, request.labels, f"Stopped by {caller.user}.")
+        yield ev.StopOrdered(
+            caller.org,
+            request.labels,
+            f"Stopped by {caller.user}.",
+            caller.user,
+            caller.role != "admin",
+        )
         return Stopping(len(self._state.stopping) - before)
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
@@ -97,8 +104,8 @@ class Closing(Stage):
                 with Blame(job):
                     yield from self._close(job)
                 self._to_look_at.pop(job.id, None)
-        for job_id, reason in list(self._state.stopping.items()):
-            yield from stop(self._state.jobs.live[job_id], reason)
+        for job_id, (reason, user) in list(self._state.stopping.items()):
+            yield from stop(self._state.jobs.live[job_id], reason, user=user)
 
     def _close(self, job: JobRecord) -> Iterator[ev.Event]:
         if job.faulted_in:
@@ -111,12 +118,14 @@ class Closing(Stage):
             yield from _close_stretch(job, attempt, self._roster)
         if cause := self._cause(job, attempt):
             yield close(job, attempt, *cause)
-        elif not (attempt.recall or job.stop_reason) and (why := _recall(attempt, self._roster)):
+        elif not _is_told_to_end(job, attempt) and (why := _recall(attempt, self._roster)):
             reason = f"{why} It runs again, and {job.waiver(attempt)}."
             yield ev.AttemptRecalled(*job.ref(attempt), reason)
 
     def _cause(self, job: JobRecord, attempt: Attempt) -> _Cause | None:
         """Why the attempt is over, or None while it goes on."""
+        if attempt.report and (retry := _retry(job, attempt.report)):
+            return dispositions.RETRIED, retry
         if attempt.report:
             return AS_REPORTED[attempt.report.outcome], attempt.report.reason
         if attempt.rejection:
@@ -169,7 +178,10 @@ def close(
             State.LOST,
             "The yard ended it, at no charge. With its stdin spent, it cannot run again.",
         )
-    elif disposition.again is Again.A_FEW_TIMES and (losses := _losses(job)) >= MAX_RETRIES:
+    elif (
+        disposition.again is Again.A_FEW_TIMES
+        and (losses := _count(job, Outcome.LOST)) >= MAX_RETRIES
+    ):
         free = "" if any(each.closed_s for each in job.attempts) else ", at no charge"
         state, reason = State.LOST, f"The yard lost {losses + 1} attempts{free}. {reason}"
     else:
@@ -187,8 +199,20 @@ def close(
     )
 
 
-def _losses(job: JobRecord) -> int:
-    return sum(1 for each in job.attempts if each.closed and each.closed.outcome == Outcome.LOST)
+def _is_told_to_end(job: JobRecord, attempt: Attempt) -> bool:
+    return bool(attempt.recall or attempt.preempted or job.stop_reason)
+
+
+def _count(job: JobRecord, outcome: Outcome) -> int:
+    return sum(1 for each in job.attempts if each.closed and each.closed.outcome == outcome)
+
+
+def _retry(job: JobRecord, report: Report) -> str | None:
+    """Why the job runs again, if it has failed and its owner asked for that."""
+    retries = job.submitted.request.retries
+    if report.outcome != Outcome.FAILED or (retry := _count(job, Outcome.FAILED) + 1) > retries:
+        return None
+    return f"{report.reason or 'It failed.'} This is retry {retry} of {retries}."
 
 
 def _give_up(job: JobRecord) -> Iterator[ev.Event]:

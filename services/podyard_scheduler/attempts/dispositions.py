@@ -34,6 +34,7 @@ AS_REPORTED = {
         Disposition(
             Outcome.OUT_OF_CREDIT, billed=True, again=Again.NEVER, code=ReasonCode.OUT_OF_CREDIT
         ),
+        Disposition(Outcome.PREEMPTED, billed=True, again=Again.ALWAYS, code=ReasonCode.PREEMPTED),
         Disposition(
             Outcome.LOST, billed=False, again=Again.A_FEW_TIMES, code=ReasonCode.WORKER_FAILED
         ),
@@ -49,7 +50,11 @@ REJECTED = AS_REPORTED[Outcome.LOST]._replace(code=ReasonCode.ATTESTATION)
 HOLD_REFUSED = AS_REPORTED[Outcome.INTERRUPTED]._replace(code=ReasonCode.HOLD_REFUSED)
 EVICTED = AS_REPORTED[Outcome.INTERRUPTED]._replace(code=ReasonCode.EVICTED)
 
-_BY_STATE = {State(each.outcome): each.code for each in AS_REPORTED.values() if each.billed}
+RETRIED = AS_REPORTED[Outcome.FAILED]._replace(again=Again.ALWAYS, code=ReasonCode.RETRIED)
+
+_BY_STATE = {
+    State(each.outcome): each.code for each in AS_REPORTED.values() if each.again is Again.NEVER
+}
 
 
 def ending_code(job: JobRecord) -> ReasonCode | None:

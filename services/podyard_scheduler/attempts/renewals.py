@@ -7,6 +7,7 @@ from podyard.domain.lifecycle import JobRecord
 from podyard.messages import events as ev
 from podyard.messages.facts import State
 from podyard_scheduler.admission.credit import DEFAULT_LIMIT_S
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.stage import Stage, on_job
 from podyard_scheduler.state import SchedulerState
 
@@ -15,8 +16,8 @@ LEAD_S = 900
 
 
 class Renewals(Stage):
-    def __init__(self, state: SchedulerState) -> None:
-        self._credit = state.credit
+    def __init__(self, state: SchedulerState, quotas: Quotas) -> None:
+        self._credit, self._quotas = state.credit, quotas
         self._running: dict[str, JobRecord] = {}
         self._due: Instant | None = None
         for job in state.jobs.live.values():
@@ -40,7 +41,9 @@ class Renewals(Stage):
             if now < _due(job) or job.stop_reason or attempt.recall:
                 continue
             grant = attempt.grant
-            ticks = grant.hold_ticks + credit.balance_ticks - credit.held_ticks
+            allowed_ticks = self._quotas.ticks_left(job.org, job.submitted.user, now)
+            free_ticks = min(credit.balance_ticks - credit.held_ticks, max(allowed_ticks, 0))
+            ticks = grant.hold_ticks + int(free_ticks)
             limit_s = grant.price.seconds_covered(ticks, grant.limit_s + DEFAULT_LIMIT_S)
             if limit_s > grant.limit_s:
                 more = grant.price.ticks_for(limit_s) - grant.hold_ticks

@@ -164,7 +164,7 @@ class Shortfalls(Stage):
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
         if self._told_at != self._planning.passes:
-            yield from self._groups.tell_shortfalls(self._planning.plan.hour_to_pay)
+            yield from self._groups.tell_shortfalls(self._planning.plan.outlook.hour_to_pay)
             self._told_at = self._planning.passes
 
 

@@ -26,6 +26,8 @@ from podyard.messages.scheduling import (
     ListBookings,
     Quote,
 )
+from podyard_scheduler.admission import quota_words
+from podyard_scheduler.admission.quotas import Want
 from podyard_scheduler.attempts.stopping import stop
 from podyard_scheduler.bookings.outages import Gap, Skipped, devices_out, note_outages, refund
 from podyard_scheduler.bookings.search import (
@@ -261,6 +263,9 @@ class Bookings(Stage):
         if (found := self._search.find(choices, start, length_s)) is None:
             raise self._search.conflict(choices, start, length_s, zone)
         grant = dispatcher.timeline.grant(*found, length_s)
+        want = Want.of(grant.ask, grant.hold_ticks, now, length_s)._replace(booked_from=start)
+        if breach := dispatcher.allowances.breach_by(caller.org, caller.user, want):
+            raise quota_words.refusal(breach, fleet.currency, "Book less")
         return ev.BookingMade("", caller.org, caller.user, _as_kept(request), start, grant)
 
     def stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Booking]:

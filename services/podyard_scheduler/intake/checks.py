@@ -4,6 +4,7 @@ import math
 
 from podyard.base import shapes
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import parse_indexes
 from podyard.base.shapes import Shape
 from podyard.base.units import MIB, format_size
 from podyard.config.fleet import Fleet
@@ -13,7 +14,7 @@ from podyard.hardware.names import ANY, NONE, Ask, parse_gpus
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import File, Instance, Materials, Operands
 from podyard.messages.requests import JobRequest
-from podyard.messages.tasks import Array, Conv2d, Kernel
+from podyard.messages.tasks import Array, Command, Conv2d, Function, Kernel
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.storage.catalogue import Storage
 
@@ -48,6 +49,22 @@ def read_gpus_within(request: JobRequest, name: str, all_of: Ask, fleet: Fleet) 
     if not within:
         raise PodyardError(Code.NEVER_FITS, f"{name} has {all_of}, which cannot give {asks[-1]}.")
     return within
+
+
+def check_repeats(request: JobRequest) -> None:
+    """Some jobs can run only once, or only while their owner is there."""
+    if request.array is not None:
+        parse_indexes(request.array)
+    task, is_an_array = request.task, request.array is not None
+    has_stdin = isinstance(task, Command) and task.stdin
+    if has_stdin and (is_an_array or request.retries or request.preemptible):
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            "Stdin can be read only once, so a job that takes it cannot be an array, have "
+            "retries or be preemptible. Give it a file with --input.",
+        )
+    if isinstance(task, Function) and is_an_array:
+        raise PodyardError(Code.BAD_REQUEST, "An app's instance cannot be an array. Use `map`.")
 
 
 def check_booked_size(choices: Choices, name: str, booked: Instance) -> None:

@@ -60,6 +60,7 @@ class Demand(NamedTuple):
     min_memory_mib: int = 1
     regions: tuple[str, ...] = ()
     is_a_kernel: bool = False
+    preemptible: bool = False
 
     @classmethod
     def of(cls, job: JobSubmitted, allotment: Allotment | None = None) -> "Demand":
@@ -80,6 +81,7 @@ class Demand(NamedTuple):
             (isinstance(request.task, Function) and request.task.min_memory_mib) or 1,
             request.task.regions if isinstance(request.task, Function) else (),
             isinstance(request.task, Kernel),
+            request.preemptible,
         )
 
 
@@ -317,14 +319,20 @@ class Offers:
         gang = Gang(hosts, demand.within, ask.shape) if whole_hosts else None
 
         place = place_of(partition, demand.allotment and demand.allotment.name)
-        price = Price(0) if demand.allotment else self._price(ask, partition, cpu_milli)
+        price = (
+            Price(0)
+            if demand.allotment
+            else self._price(ask, partition, cpu_milli, demand.preemptible)
+        )
         return Offer(ask, partition, place, self._fleet.gpus.get(ask.gpu), need, gang, price)
 
-    def _price(self, ask: Ask, partition: Partition, cpu_milli: int) -> Price:
+    def _price(self, ask: Ask, partition: Partition, cpu_milli: int, preemptible: bool) -> Price:
         if ask.gpu == NONE:
-            price = self._fleet.prices[NONE].times(-(-cpu_milli // 1000))
+            price = self._fleet.price(NONE, preemptible=preemptible).times(-(-cpu_milli // 1000))
         else:
-            price = self._fleet.device_price(ask.gpu, ask.milli).times(ask.count)
+            price = self._fleet.device_price(ask.gpu, ask.milli, preemptible=preemptible).times(
+                ask.count
+            )
         return price.times(0) if partition.terms.reservation else price  # Paid for by contract.
 
     def _instances(self, demand: Demand) -> Tiers:
@@ -345,7 +353,7 @@ class Offers:
                     machine.gpus, ask.milli % WHOLE, machine.cpus * 1000, machine.memory_mib
                 )
                 gang, device = Gang(1, None, ask.shape, among), self._fleet.gpus.get(ask.gpu)
-                price = self._price(ask, partition, need.cpu_milli)
+                price = self._price(ask, partition, need.cpu_milli, preemptible=False)
                 offers.append(Offer(ask, partition, partition.name, device, need, gang, price))
         if not offers:
             raise _never(f"This fleet has no {either(demand.whole_host_in)} for {demand.org}.")

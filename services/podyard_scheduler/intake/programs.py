@@ -1,49 +1,83 @@
 """Intake of a tenant's own program: what it is given is fixed when the job is taken."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
 import msgspec
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import Indexes, split_task_id, task_id
 from podyard.base.units import MIB
 from podyard.domain.mounts import read_mounts
 from podyard.messages.api import Caller
-from podyard.messages.facts import LIVE, Bundle, Checkpoint, File, Materials
+from podyard.messages.facts import LIVE, Bundle, Checkpoint, File, Materials, State
 from podyard.messages.tasks import Input, Program
 from podyard_scheduler.storage.catalogue import Storage
 from podyard_scheduler.storage.images import ImageContents
 from podyard_scheduler.storage.remains import Remains
 from podyard_scheduler.storage.secrets import Secrets
 from podyard_scheduler.storage.volumes import Volumes
+from podyard_scheduler.views.listing import Listing
 
 _MAX_LISTING_BYTES = 2 * MIB
 """The list of a job's input files is copied into one entry of the journal."""
+_MAX_GATHERED = 5000
+"""The most jobs in an array whose outputs are one input."""
+
+_Files = dict[str, File]
+_Bundles = tuple[Bundle, ...]
 
 
 class MaterialsReader:
-    def __init__(self, storage: Storage, volumes: Volumes, secrets: Secrets) -> None:
+    def __init__(
+        self, storage: Storage, volumes: Volumes, secrets: Secrets, listing: Listing
+    ) -> None:
         self._storage, self._volumes, self._secrets = storage, volumes, secrets
+        self._listing = listing
 
-    def read(self, task: Program, caller: Caller) -> Materials:
-        inputs, bundles = {}, {}
+    def read(self, task: Program, caller: Caller) -> tuple[Materials, list[str]]:
+        """With the jobs that are yet to end, whose outputs it is given once they have."""
+        late = {}
         for name, source in task.inputs.items():
-            try:
-                inputs[name], bundles[name] = self._files(source, caller.org)
-            except PodyardError as error:
-                raise error.at(f"The input {name!r}") from None
+            with _naming(name):
+                if source.job and self._is_to_come(caller.org, source.job):
+                    late[name] = source.job
+        ready = {name: source for name, source in task.inputs.items() if name not in late}
+        inputs, bundles = self.read_inputs(ready, caller.org)
+        for name in task.secrets:
+            self._secrets.sealed(caller.org, caller.user, name)
+        image = self._image(task, caller.org)
+        materials = Materials(
+            image=image.folder,
+            container=image.container,
+            inputs=inputs,
+            bundles=bundles,
+            mounts=tuple(self._volumes.mount(caller, each) for each in read_mounts(task.volumes)),
+            checkpoint=self._checkpoint(caller.org, task.resume) if task.resume else None,
+        )
+        return materials, list(late.values())
+
+    def read_inputs(
+        self, sources: Mapping[str, Input], org: str
+    ) -> tuple[dict[str, _Files], dict[str, _Bundles]]:
+        inputs, bundles = {}, {}
+        for name, source in sources.items():
+            with _naming(name):
+                inputs[name], bundles[name] = self._files(source, org)
         if len(msgspec.json.encode(inputs)) > _MAX_LISTING_BYTES:
             raise PodyardError(
                 Code.TOO_LARGE, "Its inputs have too many files together. Put some in a volume."
             )
-        for name in task.secrets:
-            self._secrets.sealed(caller.org, caller.user, name)
-        image = self._image(task, caller.org)
-        return Materials(
-            image=image.folder,
-            container=image.container,
-            inputs=inputs,
-            bundles={name: each for name, each in bundles.items() if each},
-            mounts=tuple(self._volumes.mount(caller, each) for each in read_mounts(task.volumes)),
-            checkpoint=self._checkpoint(caller.org, task.resume) if task.resume else None,
-        )
+        return inputs, {name: each for name, each in bundles.items() if each}
+
+    def _is_to_come(self, org: str, job_id: str) -> bool:
+        if len(self._listing.indexes_of(org, job_id) or ()) > _MAX_GATHERED:
+            raise PodyardError(
+                Code.TOO_LARGE,
+                f"An array can be an input if it has up to {_MAX_GATHERED:,} jobs. "
+                "Have those of a larger one write in a volume, and use --after.",
+            )
+        return self._listing.state_of(org, job_id) in LIVE
 
     def _image(self, task: Program, org: str) -> ImageContents:
         folder, container = self._storage.images.contents(org, task.image)
@@ -62,16 +96,39 @@ class MaterialsReader:
             )
         return ImageContents(folder, container)
 
-    def _files(self, source: Input, org: str) -> tuple[dict[str, File], tuple[Bundle, ...]]:
+    def _files(self, source: Input, org: str) -> tuple[_Files, _Bundles]:
         if source.job is None:
             upload = self._storage.require_upload(org, source.file or source.folder or "")
             return {"": upload.file}, ()
+        if indexes := self._listing.indexes_of(org, source.job):
+            return self._gather(org, source.job, indexes), ()
+        if split_task_id(source.job) and not self._storage.has_files(org, source.job):
+            raise PodyardError(Code.NOT_FOUND, f"{source.job} never ran, or its outputs are gone.")
         remains = self._left_by(org, source.job)
         last = remains.results[-1] if remains and remains.results else None
         if not (last and (last.outputs or last.bundles)):
             lack = "left no outputs" if remains else "had outputs, but they are gone"
             raise PodyardError(Code.NOT_FOUND, f"{source.job} {lack}.")
         return last.outputs, last.bundles
+
+    def _gather(self, org: str, array: str, indexes: Indexes) -> _Files:
+        """The outputs of each of its jobs, in a folder that is named by the index."""
+        files: _Files = {}
+        for index in indexes:
+            job = task_id(array, index)
+            if not self._storage.has_files(org, job):
+                if self._listing.state_of(org, job) == State.SUCCEEDED:
+                    raise PodyardError(Code.EXPIRED, f"The outputs of {job} are gone.")
+            elif (remains := self._storage.remains(org, job)) and remains.results:
+                if remains.results[-1].bundles:
+                    raise PodyardError(
+                        Code.TOO_LARGE, f"{job} has too many outputs. Make it an input of its own."
+                    )
+                outputs = remains.results[-1].outputs
+                files |= {f"{index}/{path}": file for path, file in outputs.items()}
+        if not files:
+            raise PodyardError(Code.NOT_FOUND, f"No job of {array} left any outputs.")
+        return files
 
     def _checkpoint(self, org: str, job_id: str) -> Checkpoint:
         while (remains := self._left_by(org, job_id)) and remains.checkpoint_of:
@@ -98,3 +155,11 @@ class MaterialsReader:
                 Code.NOT_FOUND, f"{job.id} is still {job.state}. `podyard wait {job.id}` first."
             )
         return self._storage.remains(org, job_id)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PodyardError as error:
+        raise error.at(f"The input {name!r}") from None

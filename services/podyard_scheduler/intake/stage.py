@@ -22,14 +22,16 @@ from podyard.messages.facts import File, State
 from podyard.messages.replies import Job, Submitted
 from podyard.messages.requests import JobRequest, JobRequests, check_size
 from podyard.messages.tasks import Kernel, Program
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.bookings.groups import Groups
 from podyard_scheduler.bookings.windows import Bookings
 from podyard_scheduler.budget import Budget, Stopwatch
 from podyard_scheduler.intake import checks
+from podyard_scheduler.intake.affordability import check_affordable
 from podyard_scheduler.intake.ids import Ids
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.intake.programs import MaterialsReader
-from podyard_scheduler.planning.queue import MAX_LANES
+from podyard_scheduler.planning.queue import MAX_TEAMS
 from podyard_scheduler.planning.stage import Planning
 from podyard_scheduler.stage import Settled, Stage, on_job
 from podyard_scheduler.state import SchedulerState
@@ -61,13 +63,14 @@ class Intake(Stage):
         views: Views,
         bookings: Bookings,
         groups: Groups,
+        quotas: Quotas,
         stopwatch: Stopwatch,
     ) -> None:
         self._state, self._roster, self._live = state, state.roster, state.jobs.live
         self._ids, self._packer, self._stopwatch = ids, packer, stopwatch
         self._sealer, self._materials = sealer, materials
         self._planning, self._storage, self._views = planning, storage, views
-        self._bookings, self._groups = bookings, groups
+        self._bookings, self._groups, self._quotas = bookings, groups, quotas
         self._by_key: dict[tuple[str, str | None], JobRecord] = {}
         self._sizes: dict[str, int] = {}
         """Of each queued job's event."""
@@ -141,6 +144,8 @@ class Intake(Stage):
                 )
             return earlier[0]
 
+        checks.check_repeats(request)
+        awaits = self._awaits(caller, request)
         asks, operands, materials = self._asks(caller, request, now), None, None
         inputs: dict[str, File] = {}
         if isinstance(task, Kernel | Program):
@@ -149,9 +154,12 @@ class Intake(Stage):
         if isinstance(task, Kernel):
             inputs, operands = checks.read_operands(task, org, self._storage, self._roster)
         elif isinstance(task, Program):
-            materials = self._materials.read(task, caller)
+            materials, sources = self._materials.read(task, caller)
+            awaits = dict.fromkeys(sources, True) | awaits
             checks.check_sandbox_for(materials, self._roster)
-        event = ev.JobSubmitted(job_id, org, caller.user, spec, asks, inputs, operands, materials)
+        event = ev.JobSubmitted(
+            job_id, org, caller.user, spec, asks, inputs, operands, materials, awaits=awaits
+        )
 
         choices = self._planning.plan.choices_for(event)
         if request.booking:
@@ -159,10 +167,8 @@ class Intake(Stage):
             checks.check_booked_size(choices, request.booking, booked)
         if operands:
             checks.check_result_size(operands, self._roster)
-        currency = self._roster.require_fleet().currency
-        if short := self._state.credit[org].shortfall(choices.prices, request.limit_s, currency):
-            raise PodyardError(Code.INSUFFICIENT_CREDIT, short)
-        self._check_the_queue(org, choices, request.priority)
+        check_affordable(self._state, self._quotas, event, choices, request.limit_s, now)
+        self._check_the_queue(org, choices, request.preemptible)
 
         if payload:
             payload = self._packer.stow_payload(org, job_id, payload)
@@ -174,6 +180,16 @@ class Intake(Stage):
         if live := self._by_key.get((org, key)):
             return live, fingerprint(live.submitted.request, live.submitted.payload)
         return self._views.settled.find_by_key(org, key)
+
+    def _awaits(self, caller: Caller, request: JobRequest) -> dict[str, bool]:
+        awaits = {}
+        for field, names in (("after_any", request.after_any), ("after", request.after)):
+            for name in names:
+                try:
+                    awaits[self._views.listing.identify(caller, name.strip())] = field == "after"
+                except PodyardError as error:
+                    raise error.at(f"It cannot come after {name[:80]!r}") from None
+        return awaits
 
     def _asks(self, caller: Caller, request: JobRequest, now: Instant) -> tuple[Ask, ...]:
         fleet, booking, group = self._roster.require_fleet(), request.booking, request.group
@@ -187,15 +203,15 @@ class Intake(Stage):
             return checks.read_gpus_within(request, f"The group {group}", all_of, fleet)
         return checks.read_gpus(request.gpu, fleet)
 
-    def _check_the_queue(self, org: str, choices: Choices, priority: int) -> None:
+    def _check_the_queue(self, org: str, choices: Choices, preemptible: bool) -> None:
         limits, remedy = self._roster.limits, "Wait for some to start, or stop some."
         if self._queued[org] >= limits.queued_jobs:
             has = f"{limits.queued_jobs:,} jobs"
         elif self._queued_bytes[org] >= limits.queued_mib * MIB:
             has = f"{format_size(limits.queued_mib * MIB)} of requests"
-        elif not self._planning.plan.planner.queue.has_room(choices, org, priority):
-            has = f"{MAX_LANES:,} kinds of job"
-            remedy = "Use fewer different sizes and priorities, or wait for some to start."
+        elif not self._planning.plan.queue_for(preemptible).has_room(choices, org):
+            has = f"{MAX_TEAMS:,} kinds of job"
+            remedy = "Use fewer different sizes, or wait for some to start."
         else:
             return
         raise PodyardError(

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import itemgetter
+from typing import NamedTuple
 
 from podyard.base.units import Instant
 from podyard.domain.abilities import Abilities
@@ -16,6 +17,16 @@ PRESENT: Instant = -math.inf
 NEVER: Instant = math.inf
 BARRED = ""
 """Stands among a host's occupants for its barred devices, so that they are never free."""
+WHEN_ASKED: Instant = 0.0
+"""As the end of a preemptible job. It is long past, so no promise or booking waits for one."""
+
+
+class Preemptible(NamedTuple):
+    placed_at: Instant
+    out_of_turn: bool
+    leaving: bool
+    """It has been told to end."""
+    hosts: int
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +42,10 @@ class Host:
     """Its worker's, if they are known."""
     barred: int = 0
     """The devices that are out of service."""
+    preemptible: dict[str, Preemptible] = field(default_factory=dict)
+    """Those of its occupants that are."""
+    cleared_for: dict[str, Seat] = field(default_factory=dict)
+    """The jobs that wait for some of those to leave. Each is among its `bookings` meanwhile."""
 
     def copy(self) -> "Host":
         return Host(
@@ -65,14 +80,14 @@ class Host:
 
     def room_during(self, start: Instant, end: Instant) -> Room:
         """Jobs only leave, so the window is cut where they do, and each part bears its peak."""
-        room = self._room_at(start)
+        room = self.room_at(start)
         if not self.bookings:
             return room
         leavings = sorted({leaves for leaves, _ in self.occupants.values() if start < leaves < end})
         room.bear(self.bookings.peak(start, leavings[0] if leavings else end))
         for since, until in pairwise([*leavings, end]):
             if starts := self.bookings.starts_between(math.nextafter(since, PRESENT), until):
-                later = self._room_at(since)
+                later = self.room_at(since)
                 later.bear(self.bookings.peak(starts[0], until))
                 room.narrow(later)
         return room
@@ -102,17 +117,24 @@ class Host:
         last = max((end for end, _ in self.occupants.values()), default=NEVER)
         return last if last < NEVER else None
 
+    def can_stay(self, job: str, until: Instant) -> bool:
+        """Whether a job could keep its seat past its limit, for all that is booked."""
+        ends, seat = self.occupants[job]
+        if not self.bookings.overlaps(ends, until):
+            return True
+        return self.room_during(ends, until).has(seat)
+
     def has_cleared(self, booking: str) -> bool:
         """Whether all that came before a booking has left its devices."""
         mine, room = self.bookings[booking], self.room.copy()
-        for other in self.bookings.values():
-            if other.start < mine.start:
+        for name, other in self.bookings.items():
+            if other.start < mine.start and name not in self.cleared_for:
                 room.take(other.seat)
         if mine.seat.share:
             return room.left(mine.seat.devices) >= mine.seat.share
         return (room.whole | self.barred) & mine.seat.devices == mine.seat.devices
 
-    def _room_at(self, moment: Instant) -> Room:
+    def room_at(self, moment: Instant) -> Room:
         """Bookings aside."""
         room = self.room.copy()
         if moment > PRESENT:

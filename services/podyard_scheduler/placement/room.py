@@ -113,6 +113,14 @@ class Room:
         self.cpu_milli = min(self.cpu_milli, other.cpu_milli)
         self.memory_mib = min(self.memory_mib, other.memory_mib)
 
+    def has(self, seat: Seat) -> bool:
+        """Whether that very seat is free."""
+        if self.cpu_milli < seat.cpu_milli or self.memory_mib < seat.memory_mib:
+            return False
+        if seat.share:
+            return self.left(seat.devices) >= seat.share
+        return self.whole & seat.devices == seat.devices
+
     def holds(self, need: Need) -> bool:
         if self.cpu_milli < need.cpu_milli or self.memory_mib < need.memory_mib:
             return False

@@ -7,7 +7,7 @@ up to date, so it can come back without a look at any other host.
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import IntEnum
 from functools import partial
 from itertools import chain, groupby
@@ -20,11 +20,11 @@ from podyard.messages.facts import SPANS
 from podyard_scheduler.budget import UNLIMITED, Budget
 from podyard_scheduler.placement.calendar import Claim, SlidingWindow
 from podyard_scheduler.placement.gangs import Gang, choose
-from podyard_scheduler.placement.host import NEVER, PRESENT, Host
+from podyard_scheduler.placement.host import NEVER, PRESENT, Host, Preemptible
 from podyard_scheduler.placement.masks import bits, mask_of
 from podyard_scheduler.placement.partition import Domain, Partition
 from podyard_scheduler.placement.ranking import Changes, Ranking
-from podyard_scheduler.placement.room import Need, Seat
+from podyard_scheduler.placement.room import Need, Room, Seat
 from podyard_scheduler.placement.shares import Packing, Vacancy
 from podyard_scheduler.placement.workforce import Exclusion, Workforce
 
@@ -39,18 +39,24 @@ class Obstacle(IntEnum):
     BALANCE = 0
     """Its org could not pay for it even with nothing held."""
     HOLDS = 1
-    DOWN = 2
-    UNABLE = 3
+    ORG_QUOTA = 2
+    USER_QUOTA = 3
+    DOWN = 4
+    UNABLE = 5
     """Enough hosts are in service, but their workers could not run it."""
-    EARLY = 4
-    FULL = 5
-    SCATTERED = 6
-    BOOKED = 7
-    PROMISED = 8
+    EARLY = 6
+    FULL = 7
+    SCATTERED = 8
+    BOOKED = 9
+    PROMISED = 10
+
+    @property
+    def is_own(self) -> bool:
+        """It lies with the job's org or user, and says nothing of the hosts."""
+        return self < Obstacle.DOWN
 
     @property
     def is_credit(self) -> bool:
-        """It lies with the job's org, and says nothing of the hosts."""
         return self in (Obstacle.BALANCE, Obstacle.HOLDS)
 
     @property
@@ -98,7 +104,9 @@ class Stock:
         """The sub-blocks that have vacant hosts, by how many."""
         self._packing: Packing | None = None
         self._cheapest: dict[Need, Ranking[Vacancy]] = {}
-        self._soonest: dict[Need | None, Ranking[Host]] = {}
+        self._rankings: dict[Hashable, Ranking[Host]] = {}
+        self.preemptible = 0
+        """How many seats such jobs have."""
         for host in hosts:
             self.add(host)
 
@@ -158,8 +166,13 @@ class Stock:
             host.seat_the_barred()
             self._file(host)
 
-    def occupy(self, host: Host, job: str, seat: Seat, end: Instant) -> None:
+    def occupy(
+        self, host: Host, job: str, seat: Seat, end: Instant, preemptible: Preemptible | None = None
+    ) -> None:
         """Seat a job, or change the end of one that is seated."""
+        if preemptible:
+            self.preemptible += job not in host.preemptible
+            host.preemptible[job] = preemptible
         if job in host.occupants:
             host.occupants[job] = end, seat
             self._touch(host)
@@ -172,6 +185,7 @@ class Stock:
     def release(self, host: Host, job: str) -> None:
         if job in host.occupants:
             self._unfile(host)
+            self.preemptible -= host.preemptible.pop(job, None) is not None
             host.give(host.occupants.pop(job)[1])
             self._file(host)
 
@@ -238,9 +252,9 @@ class Stock:
         if gang is None:
             return True
         hosts = self._for_sale | mask_of(list(self.withheld))
-        return bool(choose(self.partition, self._narrow(gang, exclusion), hosts))
+        return bool(choose(self.partition, self.narrow(gang, exclusion), hosts))
 
-    def _narrow(self, gang: Gang, exclusion: Exclusion | None) -> Gang:
+    def narrow(self, gang: Gang, exclusion: Exclusion | None) -> Gang:
         if exclusion is None:
             return gang
         able = ~self.workforce.barred(exclusion)
@@ -266,7 +280,7 @@ class Stock:
     ) -> Fit | Obstacle:
         """The best place for a job that would start now and last until `end`."""
         if gang:
-            return self._fit_gang(need, self._narrow(gang, exclusion), self.vacant, PRESENT, end)
+            return self.fit_gang(need, self.narrow(gang, exclusion), self.vacant, PRESENT, end)
         obstacle, barred = Obstacle.FULL, self.workforce.barred(exclusion)
         for cost, vacancy in self._by_cost(need, packing):
             for host in self._in_order(self._alike[vacancy], barred):
@@ -311,22 +325,33 @@ class Stock:
         """The ways to meet a need on a host that keep its bookings, and the promise."""
         booked = host.bookings and host.bookings.overlaps(start, end)
         room = host.room_during(start, end) if booked or start > PRESENT else host.room
+        seats = self.seats_in(host, room, need, start, end)
+        if seats:
+            return seats
+        if room.holds(need):
+            return Obstacle.PROMISED
+        return Obstacle.BOOKED if booked else Obstacle.FULL
+
+    def seats_in(
+        self, host: Host, room: Room, need: Need, start: Instant, end: Instant
+    ) -> list[Seat]:
+        """The ways to meet a need out of some of a host's room that keep the promise."""
         promise = self.promise
         if not (promise and self._promised(start, end) >> host.index & 1):
-            return list(room.seats(need)) or (Obstacle.BOOKED if booked else Obstacle.FULL)
+            return list(room.seats(need))
         kept, seats = host.room_during(promise.start, promise.end), []
         for seat in room.seats(need, spare=kept.whole):
             rest = kept.copy()
             rest.take(seat)
             if rest.holds(promise.need):
                 seats.append(seat)
-        return seats or (Obstacle.BOOKED if booked and not room.holds(need) else Obstacle.PROMISED)
+        return seats
 
     def _promised(self, start: Instant, end: Instant) -> int:
         promise = self.promise
         return promise.hosts if promise and promise.start < end and start < promise.end else 0
 
-    def _fit_gang(
+    def fit_gang(
         self, need: Need, gang: Gang, vacant: int, start: Instant, end: Instant
     ) -> Fit | Obstacle:
         if (vacant & gang.among).bit_count() < gang.hosts or not vacant & gang.leads:
@@ -362,7 +387,7 @@ class Stock:
     ) -> tuple[Instant, Fit] | None:
         """The first time from `after` at which a job is sure to fit, if limits are kept."""
         if gang:
-            return self._earliest_gang(need, self._narrow(gang, exclusion), after, length_s, budget)
+            return self._earliest_gang(need, self.narrow(gang, exclusion), after, length_s, budget)
         best: tuple[Instant, Fit] | None = None
         barred = self.workforce.barred(exclusion)
         for ready, host in self._by_time(need):
@@ -395,7 +420,7 @@ class Stock:
         if gang:
             gone = (host for at, host in self._by_time(None) if at <= start)
             vacant = self.vacant | mask_of([host.index for host in gone])
-            fit = self._fit_gang(need, gang, vacant, start, end)
+            fit = self.fit_gang(need, gang, vacant, start, end)
             return fit if isinstance(fit, Fit) else None
         for host in self._unlike_hosts(start, end):
             if len(fits) == _MAX_COMPARED:
@@ -419,12 +444,15 @@ class Stock:
 
     def _by_time(self, need: Need | None) -> Ranking[Host]:
         """Hosts by when they will hold a need; without one, busy hosts by when they fall vacant."""
-        if len(self._soonest) > _MAX_RANKINGS:
-            self._soonest = {}
-        if need not in self._soonest:
-            value = partial(Host.ready_at, need=need) if need else Host.vacant_at
-            self._soonest[need] = Ranking(self._changes, value)
-        return self._soonest[need]
+        return self.ranking(need, partial(Host.ready_at, need=need) if need else Host.vacant_at)
+
+    def ranking(self, name: Hashable, value: Callable[[Host], float | None]) -> Ranking[Host]:
+        """The hosts for sale by a value, which is kept up to date under that name."""
+        if len(self._rankings) > _MAX_RANKINGS:
+            self._rankings = {}
+        if name not in self._rankings:
+            self._rankings[name] = Ranking(self._changes, value)
+        return self._rankings[name]
 
     def _later_ends(self, host: Host, after: Instant) -> Iterator[Instant]:
         ends = {end for end, _ in host.occupants.values()}
@@ -450,7 +478,7 @@ class Stock:
             for _, host in changes:
                 if host:
                     vacant |= 1 << host.index
-                    near = vacant & self._reach(host, gang)
+                    near = vacant & self.reach(host, gang)
                 worth_a_try = worth_a_try or not host or near.bit_count() >= gang.hosts
             if not worth_a_try:
                 continue
@@ -458,12 +486,12 @@ class Stock:
             end = start + length_s
             free = vacant & ~window.booked(start, end) & ~self._promised(start, end)
             if not self._booked or choose(self.partition, gang, free):
-                fit = self._fit_gang(need, gang, vacant, start, end)
+                fit = self.fit_gang(need, gang, vacant, start, end)
                 if isinstance(fit, Fit):
                     return start, fit
         return None
 
-    def _reach(self, host: Host, gang: Gang) -> int:
+    def reach(self, host: Host, gang: Gang) -> int:
         """The hosts that could be in one gang with this one."""
         if gang.within == "sub-block":
             return self.partition.sub_block_of[host.index].mask

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from podyard.base.errors import PodyardError
 from podyard.base.units import YEAR_S, Instant
 from podyard.domain.faults import Blame
@@ -16,34 +18,23 @@ from podyard.messages import events as ev
 from podyard.messages.facts import State
 from podyard.messages.reasons import ReasonCode
 from podyard_scheduler.admission.credit import DEFAULT_LIMIT_S
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.admission.usage import counts_as_use
-from podyard_scheduler.budget import Budget, Stopwatch
+from podyard_scheduler.budget import Stopwatch
 from podyard_scheduler.intake.offers import Choices, Demand, Offers
 from podyard_scheduler.intake.requirements import Requirement
-from podyard_scheduler.placement.stock import Obstacle
-from podyard_scheduler.planning.forecast import Forecast, forecast
+from podyard_scheduler.planning.allowances import Allowances
+from podyard_scheduler.planning.decisions import Decision, Preempt, Promised, Start
+from podyard_scheduler.planning.fitting import Fitter
 from podyard_scheduler.planning.matching import Matcher
 from podyard_scheduler.planning.mix import Mix
-from podyard_scheduler.planning.planner import Decision, Planner, Promised, Start
+from podyard_scheduler.planning.outlook import Outlook
+from podyard_scheduler.planning.planner import Planner
 from podyard_scheduler.planning.policies import Policy
-from podyard_scheduler.planning.queue import Queue, Ticket
+from podyard_scheduler.planning.queue import BUMPED, Queue, Ticket
+from podyard_scheduler.planning.spare import SparePlanner
 from podyard_scheduler.planning.timeline import Timeline
-from podyard_scheduler.state import SchedulerState, allotment_name, group_name
-from podyard_scheduler.views import reasons
-from podyard_scheduler.views.reasons import Reason
-
-_FORECAST_S = 0.1
-"""The most processor time for one forecast."""
-_CHEAP_FORECAST_S = 0.01
-_STALE_COSTS = 20
-"""A forecast that was not cheap is used for so many times its cost even if the queue has changed,
-which keeps tenants who poll a long queue to a twentieth of the scheduler's time."""
-
-
-class _Known(NamedTuple):
-    forecast: Forecast
-    made_at: Instant
-    passes: int
+from podyard_scheduler.state import SchedulerState, allotment_name
 
 
 class _Wish(NamedTuple):
@@ -59,28 +50,25 @@ class Dispatcher:
         state: SchedulerState,
         offers: Offers,
         mix: Mix,
+        quotas: Quotas,
         policy: type[Policy],
         stopwatch: Stopwatch,
     ) -> None:
-        self._stopwatch = stopwatch
         self._state, self.offers, self._fleet = state, offers, offers.layout.fleet
-        self.timeline, self._queue = Timeline(offers.layout, state.roster), Queue()
-        self.planner = Planner(
-            self._queue,
-            self.timeline.stocks,
-            policy(self._queue, state.usage),
-            mix,
-            state.credit.__getitem__,
-        )
-        self._tickets: dict[str, Ticket] = {}
+        self.timeline, self._mix = Timeline(offers.layout, state.roster), mix
+        self.allowances = Allowances(state.credit.__getitem__, quotas)
+        self._grace_s = self._fleet.limits.stop_grace_s
+        fitter = Fitter(self.timeline.stocks, mix, self.allowances, self._grace_s)
+        self.planner = Planner(Queue(state.usage), policy, fitter)
+        self._spare = SparePlanner(Queue(state.preemptible_usage), policy, fitter)
+        self.tickets: dict[str, Ticket] = {}
+        self.outlook = Outlook(state, self.tickets, self.planner, self._spare, stopwatch)
         self._matcher = Matcher(offers, self.timeline, state.roster)
         self._wishes: dict[str, _Wish] = {}
         self._wishers: dict[_Wish, dict[str, Ticket]] = {}
         """The queued jobs that need something of their workers, by job and by what they need."""
         self._misfits: dict[str, ev.JobWithdrawn] = {}
         """Queued jobs that the fleet, as it has become, could never run."""
-        self._forecasts: dict[str, _Known] = {}
-        self._passes = 0
 
         for booking in state.bookings.values():
             self.timeline.book(booking)
@@ -96,8 +84,8 @@ class Dispatcher:
                 elif job.attempts and not job.attempts[-1].closed:
                     self.timeline.follow(job)
         for job_id in state.heads:
-            if ticket := self._tickets.get(job_id):
-                self._queue.promote(ticket)
+            if ticket := self.tickets.get(job_id):
+                self.planner.queue.promote(ticket)
 
     def _recall_mix(self, mix: Mix) -> None:
         """No checkpoint holds the mix, but the jobs that run are a sample of it."""
@@ -131,7 +119,7 @@ class Dispatcher:
                 return False
         if self.timeline.refresh(hosts):
             self._match_again()
-        self._forecasts = {}
+        self.outlook.forget()
         return True
 
     def _match_again(self) -> None:
@@ -139,18 +127,24 @@ class Dispatcher:
             choices = self._matcher.narrow(wish.choices, wish.requirement)
             if choices is not next(iter(tickets.values())).choices:
                 for ticket in tickets.values():
-                    self.planner.change_choices(ticket, choices)
+                    with self.planner_of(ticket).amending(ticket):
+                        ticket.choices = choices
 
     def follow(self, job: JobRecord, event: ev.JobEvent) -> None:
         """Keep up with an event that has changed a job's place in the queue, or on its hosts."""
         if isinstance(event, ev.JobPromised):
-            if ticket := self._tickets.get(job.id):
-                self.planner.promise(ticket, event.start)
+            if ticket := self.tickets.get(job.id):
+                self.planner_of(ticket).promise(ticket, event.start)
+            return
+        if isinstance(event, ev.LimitExtended) and job.submitted.instance:
+            return  # It is planned as endless.
+        if isinstance(event, ev.JobBumped | ev.JobExtended):
+            self._amend(job)
             return
         if isinstance(event, ev.JobPlaced | ev.JobWithdrawn):
             self._misfits.pop(job.id, None)
-            if ticket := self._tickets.pop(job.id, None):
-                self.planner.leave(ticket)
+            if ticket := self.tickets.pop(job.id, None):
+                self.planner_of(ticket).leave(ticket)
             if wish := self._wishes.pop(job.id, None):
                 del self._wishers[wish][job.id]
                 if not self._wishers[wish]:
@@ -159,9 +153,50 @@ class Dispatcher:
             self.timeline.follow(job)
         if job.state == State.QUEUED:
             self._enqueue(job)
+        if isinstance(event, ev.JobPlaced | ev.AttemptClosed):
+            self.queue_for(job.submitted.request.preemptible).rerank(job.org, job.submitted.user)
+        if isinstance(event, ev.JobWithdrawn | ev.AttemptClosed):
+            self.ease(job.org, job.submitted.user)
+
+    def ease(self, org: str, user: str) -> None:
+        """The user may now be within their quotas."""
+        self.planner.queue.unpark(org, user)
+        self._spare.queue.unpark(org, user)
+
+    def reconsider(self) -> None:
+        """Anyone may be."""
+        self.planner.reconsider()
+        self._spare.reconsider()
+
+    def planner_of(self, ticket: Ticket) -> Planner:
+        return self._spare if ticket.preemptible else self.planner
+
+    def queue_for(self, preemptible: bool) -> Queue:
+        return (self._spare if preemptible else self.planner).queue
+
+    def _amend(self, changed: JobRecord) -> None:
+        """An array's jobs follow its bump. They are extended each by an event of its own."""
+        ids = [changed.id]
+        if changed.submitted.is_array:
+            ids = [each for each in self.tickets if each.startswith(f"{changed.id}_")]
+        for ticket in filter(None, map(self.tickets.get, ids)):
+            job = self._state.jobs.live[ticket.id]
+            with self.planner_of(ticket).amending(ticket):
+                ticket.priority = self._priority(job)
+                ticket.ask_for(job.limit_s, _length_s(job))
+
+    def _priority(self, job: JobRecord) -> float:
+        """Of two jobs that were bumped, the later goes first."""
+        if not self.planner.policy.has_priorities:
+            return 0
+        array = self._state.array_of(job)
+        bumped_at = job.bumped_at or (array.bumped_at if array else None)
+        return BUMPED + bumped_at if bumped_at else job.submitted.request.priority
 
     def _enqueue(self, job: JobRecord) -> None:
         submitted, request = job.submitted, job.submitted.request
+        if submitted.is_array or job.is_held:
+            return
         allotment = self._state.allotment(submitted)
         if allotment is None and allotment_name(submitted):
             return  # Its group is gone, and takes its jobs with it.
@@ -174,121 +209,73 @@ class Dispatcher:
                 job.id, job.org, State.FAILED, refusal.message, ReasonCode.NEVER_FITS
             )
             return
-        ticket = self._tickets[job.id] = Ticket(
-            job.id,
-            job.org,
-            job.number,
-            job.submitted_at,
-            choices,
-            submitted.asks[0].gpu,
-            request.priority,
-            request.limit_s,
-            request.limit_s or (YEAR_S if request.booking else DEFAULT_LIMIT_S),
+        ticket = self.tickets[job.id] = Ticket(
+            id=job.id,
+            org=job.org,
+            user=submitted.user if self.planner.policy.has_priorities else "",
+            number=job.turn or job.number,
+            since=job.admitted_at,
+            queued_at=(job.attempts[-1].ended_at or 0) if job.attempts else job.admitted_at,
+            choices=choices,
+            gpu=submitted.asks[0].gpu,
+            priority=self._priority(job),
+            asked_s=job.limit_s,
+            length_s=_length_s(job),
             endless=request.task.endless,
+            preemptible=request.preemptible,
+            has_quotas=allotment is None,
         )
-        self._queue.add(ticket)
-        self.planner.mix.add(offered)
+        self.planner_of(ticket).queue.add(ticket)
+        self._mix.add(offered)
         if requirement:
             wish = self._wishes[job.id] = _Wish(offered, requirement)
             self._wishers.setdefault(wish, {})[job.id] = ticket
 
     def serve(self, now: Instant) -> Iterator[ev.Event]:
-        self._passes += 1
+        self.outlook.passes += 1
+        self.outlook.now = now
         if self._misfits:
             yield from list(self._misfits.values())
         self.timeline.open_bookings(now)
-        for decision in self.planner.serve(now):
-            with Blame(decision.ticket):
-                event = self._event(decision)
-            yield event
+        for job, booking in self.timeline.in_the_way_of_bookings(now + self._grace_s).items():
+            yield self._preemption(job, booking)
+        for planner in (self.planner, self._spare):
+            for decision in planner.serve(now):
+                with Blame(decision.ticket):
+                    event = self._event(decision)
+                yield event
+
+    def next_due(self, now: Instant) -> Instant:
+        """When time alone calls for a pass, on account of preemptible jobs."""
+        opening = self.timeline.next_opening(after=now + self._grace_s) - self._grace_s
+        return min(self.planner.next_due(now), self._spare.next_due(now), opening)
+
+    def _preemption(self, victim: str, wanted_by: str) -> ev.AttemptPreempted:
+        job = self._state.jobs.live[victim]
+        return ev.AttemptPreempted(*job.ref(job.attempts[-1]), wanted_by)
 
     def _event(self, decision: Decision) -> ev.Event:
         ticket = decision.ticket
+        if isinstance(decision, Start):
+            offer, limit_s = decision.offer, decision.limit_s
+            credit = self._state.credit[ticket.org]
+            short = bool(offer.price.cents_per_hour) and (
+                ticket.endless
+                or (limit_s < ticket.length_s and limit_s == credit.limit_s(offer.price, None))
+            )
+            grant = self.timeline.grant(offer, decision.fit, limit_s, cut_short=short)
+            if ticket.preemptible:
+                grant = replace(grant, preemptible=True)
+            attempt = len(self._state.jobs.live[ticket.id].attempts) + 1
+            return ev.JobPlaced(ticket.id, ticket.org, attempt, grant, decision.out_of_turn)
         if isinstance(decision, Promised):
             return ev.JobPromised(ticket.id, ticket.org, decision.start)
-        if isinstance(decision, Start):
-            _, offer, fit, limit_s = decision
-            short = bool(offer.price.cents_per_hour) and (
-                ticket.endless or limit_s < ticket.length_s
-            )
-            grant = self.timeline.grant(offer, fit, limit_s, cut_short=short)
-            attempt = len(self._state.jobs.live[ticket.id].attempts) + 1
-            return ev.JobPlaced(ticket.id, ticket.org, attempt, grant)
+        if isinstance(decision, Preempt):
+            return self._preemption(decision.victim, ticket.id)
         credit = self._state.credit[ticket.org]
         reason = credit.shortfall(ticket.choices.prices, ticket.asked_s, self._fleet.currency)
         return ev.JobWithdrawn(ticket.id, ticket.org, State.OUT_OF_CREDIT, reason or "")
 
-    # Why and when
 
-    def reason(self, job: JobRecord) -> Reason:
-        if (ticket := self._tickets.get(job.id)) is None:
-            return reasons.JUST_SUBMITTED
-        seat = job.submitted.instance
-        short = self._state.short.get(group_name(job.org, seat.group)) if seat else None
-        if short and short.reason and self.hour_to_pay(job):
-            return Reason(ReasonCode.CREDIT, short.reason)
-        if job.id not in self._queue.heads and self._queue.lane_of(ticket).parked:
-            return reasons.PARKED
-        obstacle, heads, standing = self._obstacle(ticket), self._queue.heads, ""
-        if job.id in heads:
-            standing = " It is next in line."
-        elif obstacle in (Obstacle.FULL, Obstacle.SCATTERED) and any(
-            head.place in ticket.choices.places for head in heads.values()
-        ):
-            standing = " Another job is ahead of it."
-        if obstacle is None:
-            return reasons.JUST_SUBMITTED
-        credit = self._state.credit[job.org]
-        code, sentence = reasons.explain(obstacle, job.submitted, ticket, credit, self._fleet)
-        if obstacle.is_contention and self._has_barred_cards(ticket):
-            sentence += " Some such cards are out of service."
-        return Reason(code, sentence + standing)
-
-    def _has_barred_cards(self, ticket: Ticket) -> bool:
-        real = (offer for offer in ticket.choices.offers if offer.partition.terms.physical)
-        stocks = (self.timeline.stocks[offer.partition.name] for offer in real)
-        return any(host.barred for stock in stocks for host in stock.hosts.values())
-
-    def hour_to_pay(self, job: JobRecord) -> int:
-        """What an hour of a queued job costs, in ticks, if it is credit that it waits for."""
-        if (ticket := self._tickets.get(job.id)) is None:
-            return 0
-        if (obstacle := self._obstacle(ticket)) is None or not obstacle.is_credit:
-            return 0
-        return min(price.ticks_for(DEFAULT_LIMIT_S) for price in ticket.choices.prices)
-
-    def _obstacle(self, ticket: Ticket) -> Obstacle | None:
-        if head := self._queue.heads.get(ticket.id):
-            return head.obstacle
-        lane = self._queue.lane_of(ticket)
-        return lane.line.obstacle or lane.obstacle
-
-    def promised_start(self, job: JobRecord) -> Instant | None:
-        head = self._queue.heads.get(job.id)
-        return head.start if head else None
-
-    def expected_start(self, job: JobRecord, now: Instant, request: Budget) -> Instant | None:
-        """Once the request has spent its budget, only forecasts that are made already are used."""
-        if (ticket := self._tickets.get(job.id)) is None or job.id in self._queue.heads:
-            return self.promised_start(job)
-        places = ticket.choices.places
-        known = self._forecasts.get(min(places))
-        usable = known and places <= known.forecast.places and not self._is_stale(known, now)
-        if not (usable or request.is_spent):
-            known = self._forecast(ticket, now)
-        start = known.forecast.starts.get(job.id) if known else None
-        return None if start is None else max(start, now)
-
-    def _is_stale(self, known: _Known, now: Instant) -> bool:
-        cost_s = known.forecast.cost_s
-        worth_keeping = cost_s > _CHEAP_FORECAST_S and now <= known.made_at + _STALE_COSTS * cost_s
-        return known.passes != self._passes and not worth_keeping
-
-    def _forecast(self, ticket: Ticket, now: Instant) -> _Known:
-        budget = Budget(self._stopwatch, _FORECAST_S)
-        made = forecast(self.planner, self._state, ticket.choices, now, budget)
-        known = _Known(made, now, self._passes)
-        stocks = self.timeline.stocks
-        self._forecasts = {place: old for place, old in self._forecasts.items() if place in stocks}
-        self._forecasts |= dict.fromkeys(made.places, known)
-        return known
+def _length_s(job: JobRecord) -> int:
+    return job.limit_s or (YEAR_S if job.submitted.request.booking else DEFAULT_LIMIT_S)

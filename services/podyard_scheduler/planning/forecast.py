@@ -1,5 +1,5 @@
 """When queued jobs are expected to start: the planner itself, run ahead on a copy, as if every job
-took its whole limit and no other arrived."""
+took its whole limit, no other arrived, and no quota that is not yet reached were."""
 
 import heapq
 from collections.abc import Callable, Iterator
@@ -12,13 +12,16 @@ from podyard.base.units import Instant
 from podyard.domain.lifecycle import JobRecord
 from podyard.hardware.names import Ask
 from podyard_scheduler.admission.credit import Credit
-from podyard_scheduler.admission.usage import Usage, counts_as_use
+from podyard_scheduler.admission.usage import counts_as_use
 from podyard_scheduler.budget import Budget, OutOfTime
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.placement.host import BARRED, NEVER
 from podyard_scheduler.placement.stock import Stock
-from podyard_scheduler.planning.planner import Planner, Promised, Start
-from podyard_scheduler.planning.queue import DEPTH, Lane
+from podyard_scheduler.planning.allowances import Allowances
+from podyard_scheduler.planning.decisions import Promised, Start
+from podyard_scheduler.planning.fitting import Fitter
+from podyard_scheduler.planning.planner import Planner
+from podyard_scheduler.planning.queue import Queue, Team
 from podyard_scheduler.state import SchedulerState
 
 HORIZON = 500
@@ -51,18 +54,20 @@ def forecast(
 def _run_ahead(
     planner: Planner, state: SchedulerState, places: frozenset[str], now: Instant, budget: Budget
 ) -> Iterator[tuple[str, Instant]]:
-    def may_start(lane: Lane) -> bool:
-        short = lane.obstacle is not None and lane.obstacle.is_credit and not lane.line.obstacle
-        return lane.line.choices.places <= places and not short
+    def may_start(team: Team) -> bool:
+        short = team.obstacle is not None and team.obstacle.is_own and not team.line.obstacle
+        return team.line.choices.places <= places and not short
 
     stocks = {
         place: planner.stocks[place].copy(budget) for place in places if place in planner.stocks
     }
     heads = [h for h in planner.queue.heads.values() if h.ticket.choices.places <= places]
-    queue, usage = planner.queue.copy(may_start, heads, DEPTH + HORIZON), state.usage.copy()
-    twin = Planner(queue, stocks, type(planner.policy)(queue, usage), planner.mix, lambda _: _RICH)
+    usage = state.usage.copy()
+    queue = planner.queue.copy(usage, may_start, heads, HORIZON)
+    fitter = Fitter(stocks, planner.fitter.mix, Allowances(lambda _: _RICH), grace_s=0)
+    twin = Planner(queue, type(planner.policy), fitter)
 
-    future, started = _Future(stocks, usage, state.jobs.live, budget), 0
+    future, started = _Future(stocks, queue, state.jobs.live, budget), 0
     for _ in range(_MAX_PASSES):
         if started >= HORIZON or not (queue.lines or queue.heads):
             return
@@ -96,10 +101,10 @@ class _Future:
     """What will happen to the stocks, in order."""
 
     def __init__(
-        self, stocks: dict[str, Stock], usage: Usage, jobs: dict[str, JobRecord], budget: Budget
+        self, stocks: dict[str, Stock], queue: Queue, jobs: dict[str, JobRecord], budget: Budget
     ) -> None:
         self._budget = budget
-        self._stocks, self._usage, self._jobs, self._serial = stocks, usage, jobs, count()
+        self._stocks, self._queue, self._jobs, self._serial = stocks, queue, jobs, count()
         self._due: list[tuple[Instant, int, Callable[[], None]]] = []
         ends: dict[str, Instant] = {}
         for stock in stocks.values():
@@ -112,8 +117,9 @@ class _Future:
                 for booking, claim in host.bookings.items():
                     self._at(claim.end, partial(stock.unbook, host, booking))
         for job, end in ends.items():
-            if counts_as_use(jobs[job].submitted):
-                self._end_use(jobs[job].org, jobs[job].attempts[-1].grant.ask, end)
+            submitted, grant = jobs[job].submitted, jobs[job].attempts[-1].grant
+            if counts_as_use(submitted) and not grant.preemptible:
+                self._at(end, partial(self._end_use, submitted.org, submitted.user, grant.ask, end))
 
     def run(self, start: Start, now: Instant) -> None:
         ticket, stock = start.ticket, self._stocks[start.offer.place]
@@ -122,8 +128,10 @@ class _Future:
             stock.occupy(host, ticket.id, seat, end)
             self._at(end, partial(stock.release, host, ticket.id))
         if counts_as_use(self._jobs[ticket.id].submitted):
-            self._usage.begin(ticket.org, start.offer.ask, now - ticket.since, now)
-            self._end_use(ticket.org, start.offer.ask, end)
+            org, user, ask = ticket.org, ticket.user, start.offer.ask
+            self._queue.usage.begin(org, user, ask, now - ticket.since, now)
+            self._queue.rerank(org, user)
+            self._at(end, partial(self._end_use, org, user, ask, end))
 
     def advance(self, now: Instant) -> Instant | None:
         """Let the next moment come, and say which it is."""
@@ -135,8 +143,9 @@ class _Future:
             heapq.heappop(self._due)[-1]()
         return now
 
-    def _end_use(self, org: str, ask: Ask, end: Instant) -> None:
-        self._at(end, partial(self._usage.end, org, ask, end))
+    def _end_use(self, org: str, user: str, ask: Ask, end: Instant) -> None:
+        self._queue.usage.end(org, user, ask, end)
+        self._queue.rerank(org, user)
 
     def _at(self, moment: Instant, action: Callable[[], None]) -> None:
         self._budget.check()

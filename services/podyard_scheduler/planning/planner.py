@@ -1,14 +1,16 @@
-"""One pass over the queue, in three steps.
+"""One pass over the queue, in four steps.
 
-1. Each head starts if it can. If not, its promise is worked out anew: the first time at which it is
+1. Each job that preemptible ones have left room for starts.
+2. Each head starts if it can. If not, its promise is worked out anew: the first time at which it is
    sure to fit, given the limits of the jobs that run, and the bookings. That time never gets
    later, since nothing may take the room that is kept for it.
-2. Where no head wants a stock, jobs start in the policy's order. The first that has to wait for
+3. Where no head wants a stock, jobs start in the policy's order. The first that has to wait for
    devices becomes a head.
-3. Other jobs fill the gaps, wherever that keeps every promise and booking.
+4. Other jobs fill the gaps, wherever that keeps every promise and booking.
 
 A head claims all the stocks that it could use, and a later head is promised room only on others. So
-a stock has at most one promise on it.
+a stock has at most one promise on it. In each step, a job that would fit but for preemptible ones
+leaves the queue for a *clearing*, and they are told to end.
 
 The planner only decides. Its caller carries out each decision before it asks for the next.
 """
@@ -16,67 +18,43 @@ The planner only decides. Its caller carries out each decision before it asks fo
 import heapq
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
-from typing import NamedTuple
+from contextlib import contextmanager
 
-from podyard.base.units import YEAR_S, Instant
+from podyard.base.units import Instant
 from podyard.domain.faults import Blame
-from podyard_scheduler.admission.credit import Credit
-from podyard_scheduler.intake.offers import Choices, Offer
+from podyard_scheduler.intake.offers import Offer
 from podyard_scheduler.placement.host import NEVER
 from podyard_scheduler.placement.masks import mask_of
-from podyard_scheduler.placement.stock import Fit, Obstacle, Promise, Stock
-from podyard_scheduler.planning.mix import Mix
-from podyard_scheduler.planning.policies import DAY_S, Policy, Rank
-from podyard_scheduler.planning.queue import Head, Lane, Line, Queue, Ticket
+from podyard_scheduler.placement.stock import Obstacle, Promise, Stock
+from podyard_scheduler.placement.victims import may_clear
+from podyard_scheduler.planning.clearings import Clearing
+from podyard_scheduler.planning.decisions import Decision, Drop, Promised, Start
+from podyard_scheduler.planning.fitting import NOWHERE, Fitter, Verdict
+from podyard_scheduler.planning.policies import Policy, Rank
+from podyard_scheduler.planning.queue import Head, Lane, Line, Queue, Team, Ticket
 
 _SOON_S = 0.001
 """A job that has overrun its limit is expected to end within this."""
-_NOWHERE: frozenset[str] = frozenset()
+_TRIES = 4
+"""Of a team's lanes, so many may fail to become a head in one pass. The rest can fill gaps."""
 
-
-class Start(NamedTuple):
-    ticket: Ticket
-    offer: Offer
-    fit: Fit
-    limit_s: int
-
-
-class Promised(NamedTuple):
-    """The job becomes a head, or with no `start`, goes back to its lane."""
-
-    ticket: Ticket
-    start: Instant | None
-
-
-class Drop(NamedTuple):
-    """Its org's balance does not cover the job any more."""
-
-    ticket: Ticket
-
-
-Decision = Start | Promised | Drop
-_Claim = tuple[Rank, Ticket]
+_Claim = tuple[Rank, Lane, Ticket]
 
 
 class Planner:
-    def __init__(
-        self,
-        queue: Queue,
-        stocks: Mapping[str, Stock],
-        policy: Policy,
-        mix: Mix,
-        credit: Callable[[str], Credit],
-    ) -> None:
-        self.queue, self.stocks, self.policy, self.mix = queue, stocks, policy, mix
-        self._credit = credit
-        self._saving: dict[str, tuple[Ticket, int]] = {}
-        """For an org, a job that has waited a day for credit, and what its others must leave."""
+    def __init__(self, queue: Queue, policy: type[Policy], fitter: Fitter) -> None:
+        self.queue, self.policy, self.fitter = queue, policy(queue), fitter
+        self.stocks: Mapping[str, Stock] = fitter.stocks
+        self.clearings: dict[str, Clearing] = {}
+        self._allowances = fitter.allowances
 
     def serve(self, now: Instant) -> Iterator[Decision]:
-        """A pass, and another for as long as the last has let parked lanes move up."""
+        """A pass, and another for as long as the last has let parked users back."""
         unparked = None
         while unparked != self.queue.unparked:
             unparked = self.queue.unparked
+            if self.clearings:
+                yield from self._serve_clearings(now)
             if self.queue.heads:
                 yield from self._serve_heads(now)
             if self.queue.lines:
@@ -84,33 +62,72 @@ class Planner:
             if self.queue.lines and self.policy.backfills:
                 yield from self._backfill(now)
 
+    def next_due(self, now: Instant) -> Instant:
+        """When preemptible jobs must next be told to leave, or should have left."""
+        dues = [clearing.ready_by for clearing in self.clearings.values()]
+        for head in self.queue.heads.values():
+            stock = self.stocks.get(head.place or "")
+            if stock and stock.preemptible and head.start is not None:
+                dues.append(head.start - self.fitter.grace_s)
+        return min((due for due in dues if due > now), default=NEVER)
+
     # What the caller does with a decision
 
     def leave(self, ticket: Ticket) -> None:
         if head := self.queue.heads.get(ticket.id):
             self._lift(head)
-        self.queue.remove(ticket)
-        if self._saving and self._saving.get(ticket.org, (None,))[0] is ticket:
-            del self._saving[ticket.org]
+        if clearing := self.clearings.pop(ticket.id, None):
+            clearing.give_up_its_seats()
+        else:
+            self.queue.remove(ticket)
+        self._allowances.forget(ticket)
 
     def promise(self, ticket: Ticket, start: Instant | None) -> None:
         if start is None:
             self.leave(ticket)
             self.queue.add(ticket)
+            self.queue.unpark(ticket.org, ticket.user)
         elif ticket.id not in self.queue.heads:
             self.queue.promote(ticket)
 
-    def change_choices(self, ticket: Ticket, choices: Choices) -> None:
-        """A head stays one, and its promise is worked out anew. Any other job changes lines."""
+    @contextmanager
+    def amending(self, ticket: Ticket) -> Iterator[None]:
+        """A head stays one, and its promise is worked out anew. Any other job finds its lane."""
         if head := self.queue.heads.get(ticket.id):
             self._lift(head)
-            ticket.choices = choices
+            yield
         else:
-            self.queue.remove(ticket)
-            ticket.choices = choices
+            self.leave(ticket)
+            yield
             self.queue.add(ticket)
 
-    # The three steps
+    def reconsider(self) -> None:
+        """A quota has changed."""
+        self._allowances.stop_saving()
+        self.queue.unpark_all()
+        for head in self.queue.heads.values():
+            head.basis = None
+
+    # The four steps
+
+    def _serve_clearings(self, now: Instant) -> Iterator[Decision]:
+        for clearing in list(self.clearings.values()):
+            ticket = clearing.ticket
+            if not clearing.is_in_service:
+                yield Promised(ticket, None)
+            elif clearing.has_victims_left:
+                if now >= clearing.ready_by:  # They are storing their checkpoints.
+                    self._keep_clear(clearing.put_off(now + self.fitter.grace_s + 1), now)
+                yield from clearing.preemptions()
+            else:
+                clearing.give_up_its_seats()
+                self._allowances.release(ticket)
+                if not isinstance(verdict := self.fitter.start(ticket, now), Obstacle):
+                    yield verdict
+                elif verdict.is_contention and now < clearing.ready_by:
+                    self._keep_clear(clearing, now)
+                else:
+                    yield Promised(ticket, None)
 
     def _serve_heads(self, now: Instant) -> Iterator[Decision]:
         claimed: set[str] = set()
@@ -122,26 +139,28 @@ class Planner:
             if ticket.id not in self.queue.heads:
                 heads.append(next(reversed(self.queue.heads.values())))
                 continue
-            verdict = self._try_head(head, now, _NOWHERE if self.policy.backfills else claimed)
+            verdict = self._try_head(head, now, NOWHERE if self.policy.backfills else claimed)
             if not isinstance(verdict, Obstacle):
-                yield verdict
+                yield from self._act_on(verdict, now)
                 continue
             head.obstacle = verdict
-            if not verdict.is_credit and self._keep(head, now, claimed):
-                claimed |= ticket.choices.places
-            else:
+            if verdict.is_own or not self._keep(head, now, claimed):
                 yield Promised(ticket, None)
+            elif clearing := self._clear_for(head, now):
+                yield from self._act_on(clearing, now)
+            else:
+                claimed |= ticket.choices.places
 
     def _give_way(self, head: Head, now: Instant) -> Iterator[Decision]:
-        """An org's job of higher priority goes before its own head, and takes over the promise."""
+        """A job that is put before a head, by its user or the operator, takes over the promise."""
         while rivals := [self.policy.leader(ln, now) for ln in self.queue.lanes_above(head.ticket)]:
             _, rival = min(rivals, key=lambda claim: (-claim[1].priority, claim[0]))
             self._lift(head)
             verdict = self._try(rival, now)
             if not isinstance(verdict, Obstacle):
-                yield verdict
+                yield from self._act_on(verdict, now)
                 continue
-            self.queue.lane_of(rival).obstacle = verdict
+            self.queue.team_of(rival).obstacle = verdict
             if promise := self._promise_for(rival, verdict, now, self._claimed(but=head)):
                 yield Promised(head.ticket, None)
                 yield Promised(rival, promise.start)
@@ -149,142 +168,172 @@ class Planner:
 
     def _lead(self, now: Instant) -> Iterator[Decision]:
         claimed = self._claimed()
-        lanes: list[Lane] = []
+        teams: list[Team] = []
+        wanted: set[str] = set()
         for line in self.queue.lines.values():
             line.obstacle = Obstacle.PROMISED if line.choices.places <= claimed else None
             if line.obstacle is None:
-                lanes += line.lanes.values()
+                teams += line.teams.values()
+                wanted |= line.choices.places
+        tried: set[Lane] = set()
+        failures = dict.fromkeys(teams, 0)
 
-        def claim(lane: Lane) -> _Claim | None:
-            if lane.line.choices.places <= claimed:
-                lane.line.obstacle = Obstacle.PROMISED
+        def claim(team: Team) -> _Claim | None:
+            if team.line.choices.places <= claimed:
                 return None
-            return self.policy.leader(lane, now)
+            for lane in team.lanes() if failures[team] < _TRIES else ():
+                if lane not in tried:
+                    rank, ticket = self.policy.leader(lane, now)
+                    return rank, lane, ticket
+            return None
 
-        for lane, ticket in _in_order(lanes, claim):
-            verdict = self._try(ticket, now, _NOWHERE if self.policy.backfills else claimed)
+        for lane, ticket in _in_order(teams, claim):
+            verdict = self._try(ticket, now, NOWHERE if self.policy.backfills else claimed)
             if not isinstance(verdict, Obstacle):
-                yield verdict
+                yield from self._act_on(verdict, now)
                 continue
-            lane.obstacle = verdict
-            if promise := self._promise_for(ticket, verdict, now, claimed):
-                yield Promised(ticket, promise.start)
-                self._hold(self.queue.heads[ticket.id], promise, claimed)
+            tried.add(lane)
+            if verdict is Obstacle.USER_QUOTA:
+                self._park_if_at_the_quota(lane, now)
+                continue
+            team = lane.member.team
+            team.obstacle = verdict
+            failures[team] += _TRIES if verdict is Obstacle.ORG_QUOTA else 1
+            yield from self._put_first_in_line(ticket, verdict, now, claimed)
+            if wanted <= claimed:
+                break
+        for team in teams:
+            if team.line.choices.places <= claimed:
+                team.line.obstacle = Obstacle.PROMISED
+
+    def _put_first_in_line(
+        self, ticket: Ticket, obstacle: Obstacle, now: Instant, claimed: set[str]
+    ) -> Iterator[Decision]:
+        if promise := self._promise_for(ticket, obstacle, now, claimed):
+            yield Promised(ticket, promise.start)
+            head = self.queue.heads[ticket.id]
+            self._hold(head, promise, now, claimed)
+            if clearing := self._clear_for(head, now):
+                yield from self._act_on(clearing, now)
+            else:
                 claimed |= ticket.choices.places
 
     def _backfill(self, now: Instant) -> Iterator[Decision]:
-        lanes: list[Lane] = []
+        teams: list[Team] = []
         for line in self.queue.lines.values():
             line.obstacle = self._lacks_room(line, now)
             if line.obstacle is None:
-                lanes += line.lanes.values()
+                teams += line.teams.values()
         # Room only shrinks in this step, so where one job fails, none as long need be tried.
-        too_long: dict[Line | Lane, tuple[float, Obstacle]] = {}
+        too_long: dict[Line | Team, tuple[float, Obstacle]] = {}
+        past_its_quota: dict[Lane, float] = {}
 
-        def fails(lane: Lane, ticket: Ticket, obstacle: Obstacle) -> None:
-            lane.obstacle = obstacle
-            sharers = lane.line if ticket.asked_s and not obstacle.is_credit else lane
+        def fails(team: Team, ticket: Ticket, obstacle: Obstacle) -> None:
+            team.obstacle = obstacle
+            sharers = team.line if ticket.asked_s and not obstacle.is_own else team
             too_long[sharers] = ticket.length_s, obstacle
 
-        def claim(lane: Lane) -> _Claim | None:
-            known = [too_long[each] for each in (lane, lane.line) if each in too_long]
+        def claim(team: Team) -> _Claim | None:
+            known = [too_long[each] for each in (team, team.line) if each in too_long]
             under_s, obstacle = min(known, default=(math.inf, None))
-            if lane.shortest.length_s >= under_s:
-                lane.obstacle = obstacle
-                return None
-            return self.policy.filler(lane, under_s, now)
+            if obstacle is not None:
+                team.obstacle = obstacle
+            for lane in team.lanes() if team.shortest.length_s < under_s else ():
+                if lane.shortest.length_s < (
+                    own_s := min(under_s, past_its_quota.get(lane, NEVER))
+                ):
+                    rank, ticket = self.policy.filler(lane, own_s, now)
+                    return rank, lane, ticket
+            return None
 
-        for lane, ticket in _in_order(lanes, claim, persist=True):
+        for lane, ticket in _in_order(teams, claim):
             self.keep_promises(now)
-            verdict = self._try(ticket, now)
+            verdict, team = self._try_a_gap(ticket, now), lane.member.team
             if not isinstance(verdict, Obstacle):
-                yield verdict
-                continue
-            fails(lane, ticket, verdict)
-            # This spares a walk through a long lane of which no job fits.
-            if ticket is not lane.shortest:
-                verdict = self._try(lane.shortest, now)
-                if isinstance(verdict, Obstacle):
-                    fails(lane, lane.shortest, verdict)
+                yield from self._act_on(verdict, now)
+            elif verdict is Obstacle.USER_QUOTA:
+                past_its_quota[lane] = ticket.length_s
+                self._park_if_at_the_quota(lane, now)
+            else:
+                fails(team, ticket, verdict)
+                # This spares a walk through a long queue of which no job fits.
+                if ticket.length_s > team.shortest.length_s:
+                    verdict = self._try_a_gap(team.shortest, now)
+                    if isinstance(verdict, Obstacle) and verdict is not Obstacle.USER_QUOTA:
+                        fails(team, team.shortest, verdict)
 
     def _lacks_room(self, line: Line, now: Instant) -> Obstacle | None:
         obstacle = Obstacle.DOWN
         for offer in line.choices.offers:
-            stock = self._stock(offer, now)
+            stock = self.fitter.stock(offer, now)
             if isinstance(stock, Obstacle):
                 obstacle = max(obstacle, stock)
-            elif stock.has_room(offer.need, offer.gang, self.mix.packing(offer.partition)):
+            elif self.fitter.has_room(stock, offer) or (
+                stock.preemptible and self._may_clear(stock, offer)
+            ):
                 return None
             else:
                 obstacle = Obstacle.FULL
         return obstacle
 
-    # Starting now
+    def _may_clear(self, stock: Stock, offer: Offer) -> bool:
+        return may_clear(stock, offer.need, offer.gang)
 
-    def _try(
-        self, ticket: Ticket, now: Instant, avoid: Set[str] = _NOWHERE
-    ) -> Start | Drop | Obstacle:
-        obstacle = Obstacle.BALANCE
-        for tier in ticket.choices.tiers:
-            best: Start | None = None
-            for offer in tier:
-                with Blame(ticket):
-                    start = self._try_offer(ticket, offer, now, avoid)
-                if isinstance(start, Obstacle):
-                    obstacle = max(obstacle, start)
-                elif best is None or start.fit.cost < best.fit.cost:
-                    best = start
-            if best:
-                return best
-        return Drop(ticket) if obstacle == Obstacle.BALANCE and not ticket.endless else obstacle
+    def _park_if_at_the_quota(self, lane: Lane, now: Instant) -> None:
+        shortest = min(each.by_length[0] for each in lane.member.lanes)[-1]
+        if (breach := self._allowances.breach(shortest, now)) and breach.holder.user:
+            self.queue.park(lane.member)
 
-    def _try_offer(
-        self, ticket: Ticket, offer: Offer, now: Instant, avoid: Set[str]
-    ) -> Start | Obstacle:
-        if isinstance(limit_s := self._limit_s(ticket, offer, now), Obstacle):
-            return limit_s
-        if isinstance(stock := self._stock(offer, now), Obstacle):
-            return stock
-        if offer.place in avoid:
-            return Obstacle.PROMISED
-        if now + limit_s > stock.closes:
-            limit_s = math.ceil(stock.closes - now)
-        end = NEVER if ticket.endless else min(now + limit_s, stock.closes)
-        packing = self.mix.packing(offer.partition)
-        fit = stock.fit(offer.need, offer.gang, end, packing, offer.exclusion)
-        return fit if isinstance(fit, Obstacle) else Start(ticket, offer, fit, limit_s)
+    # Starting now, or once others have left
 
-    def _try_head(self, head: Head, now: Instant, avoid: Set[str]) -> Start | Drop | Obstacle:
-        """The room that is kept for a head is no obstacle to the head itself."""
-        if (stock := self.stocks.get(head.place or "")) is None:
-            return self._try(head.ticket, now, avoid)
-        promise, stock.promise = stock.promise, None
-        verdict = self._try(head.ticket, now, avoid)
-        stock.promise = promise
+    def _try(self, ticket: Ticket, now: Instant, avoid: Set[str] = NOWHERE) -> Verdict:
+        verdict = self.fitter.start(ticket, now, avoid)
+        if isinstance(verdict, Obstacle) and verdict.is_contention:
+            return self.fitter.clearing(ticket, now, avoid) or verdict
         return verdict
 
-    def _stock(self, offer: Offer, now: Instant) -> Stock | Obstacle:
-        stock = self.stocks.get(offer.place)
-        if stock is None or len(stock.hosts) < offer.hosts:
-            return Obstacle.DOWN
-        if offer.exclusion and not stock.has_able_hosts(offer.hosts, offer.exclusion):
-            return Obstacle.UNABLE
-        return stock if stock.opens <= now < stock.closes else Obstacle.EARLY
+    def _try_a_gap(self, ticket: Ticket, now: Instant) -> Verdict:
+        return self._try(ticket, now)
 
-    def _limit_s(self, ticket: Ticket, offer: Offer, now: Instant) -> int | Obstacle:
-        """The limit that the job would get at this price, if its org can have that much held."""
-        if not offer.price.cents_per_hour:
-            return YEAR_S if ticket.endless else ticket.length_s
-        credit = self._credit(ticket.org)
-        if (limit_s := credit.limit_s(offer.price, ticket.asked_s)) is None:
-            return Obstacle.BALANCE
-        ticks = offer.price.ticks_for(limit_s)
-        saver, saved_ticks = self._saving.get(ticket.org, (ticket, 0))
-        if credit.can_hold(ticks if saver is ticket else ticks + saved_ticks):
-            return limit_s
-        if ticket.since < now - DAY_S and not ticket.endless:
-            self._saving.setdefault(ticket.org, (ticket, ticks))
-        return Obstacle.HOLDS
+    def _try_head(self, head: Head, now: Instant, avoid: Set[str]) -> Verdict:
+        with self._own_promise_aside(head):
+            return self._try(head.ticket, now, avoid)
+
+    def _clear_for(self, head: Head, now: Instant) -> Clearing | None:
+        """Preemptible jobs are told a grace ahead, so that the head starts when it was promised."""
+        stock = self.stocks[head.place or ""]
+        if not (promise := stock.promise) or not stock.preemptible:
+            return None
+        if promise.start > now + self.fitter.grace_s:
+            return None
+        with self._own_promise_aside(head):
+            return self.fitter.clearing(head.ticket, now, promised=promise)
+
+    @contextmanager
+    def _own_promise_aside(self, head: Head) -> Iterator[None]:
+        """What is kept for a head is no obstacle to the head itself."""
+        if (stock := self.stocks.get(head.place or "")) is None:
+            yield
+            return
+        promise, stock.promise = stock.promise, None
+        with self._allowances.without(head.ticket):
+            yield
+        stock.promise = promise
+
+    def _act_on(self, verdict: Start | Drop | Clearing, now: Instant) -> Iterator[Decision]:
+        if isinstance(verdict, Clearing):
+            self.leave(verdict.ticket)
+            self._keep_clear(verdict, now)
+            yield from verdict.preemptions()
+        else:
+            yield verdict
+
+    def _keep_clear(self, clearing: Clearing, now: Instant) -> None:
+        ticket = clearing.ticket
+        self.clearings[ticket.id] = clearing
+        clearing.keep_its_seats()
+        self._allowances.release(ticket)
+        self._allowances.reserve(ticket, clearing.offer, clearing.limit_s, now, with_credit=True)
 
     # Promising
 
@@ -305,7 +354,10 @@ class Planner:
         """The earliest start that can be promised on a stock that no earlier head wants."""
         best: Promise | None = None
         for offer in ticket.choices.offers:
-            stock, limit_s = self._stock(offer, now), self._limit_s(ticket, offer, now)
+            stock, limit_s = (
+                self.fitter.stock(offer, now),
+                self._allowances.limit_s(ticket, offer, now),
+            )
             if (
                 offer.place in claimed
                 or isinstance(stock, Obstacle)
@@ -330,7 +382,7 @@ class Planner:
         soon_s = 0 if head.start == now else _SOON_S
         self._lift(head)
         if promise := self._earliest_promise(head.ticket, now, claimed, soon_s):
-            self._hold(head, promise, claimed)
+            self._hold(head, promise, now, claimed)
         return promise is not None
 
     def keep_promises(self, now: Instant) -> None:
@@ -339,7 +391,22 @@ class Planner:
             self._keep(head, now, claimed)
             claimed |= head.ticket.choices.places
 
-    def _hold(self, head: Head, promise: Promise, claimed: Set[str]) -> None:
+    def could_keep_promises(self, now: Instant) -> bool:
+        """Whether each head could still start when it was promised to. This changes nothing."""
+        claimed: set[str] = set()
+        for head in self.queue.heads.values():
+            if head.start is not None:
+                with self._own_promise_aside(head):
+                    promise = self._earliest_promise(head.ticket, now, claimed)
+                if promise is None or promise.start > max(head.start, now + _SOON_S):
+                    return False
+            claimed |= head.ticket.choices.places
+        return True
+
+    def _hold(self, head: Head, promise: Promise, now: Instant, claimed: Set[str]) -> None:
+        ticket, limit_s = head.ticket, round(promise.end - promise.start)
+        offer = next(each for each in ticket.choices.offers if each.place == promise.place)
+        self._allowances.reserve(ticket, offer, limit_s, now, with_credit=False)
         self.stocks[promise.place].promise, head.place = promise, promise.place
         head.start, head.basis = promise.start, self._basis(head, claimed)
 
@@ -347,6 +414,7 @@ class Planner:
         if head.place and head.place in self.stocks:
             self.stocks[head.place].promise = None
         head.place = head.start = None
+        self._allowances.release(head.ticket)
 
     def _basis(self, head: Head, claimed: Set[str]) -> list[int]:
         places = head.ticket.choices.places - claimed
@@ -354,22 +422,16 @@ class Planner:
 
 
 def _in_order(
-    lanes: list[Lane], claim: Callable[[Lane], _Claim | None], *, persist: bool = False
+    teams: list[Team], claim: Callable[[Team], _Claim | None]
 ) -> Iterator[tuple[Lane, Ticket]]:
-    """The best claim, again and again. A lane whose job is still in it afterwards has had its turn,
-    unless it may `persist` for as long as it has a claim."""
-    heap = [(found[0], at) for at, lane in enumerate(lanes) if (found := claim(lane))]
+    """The best claim, again and again, for as long as any team has one."""
+    heap = [(found[0], at) for at, team in enumerate(teams) if (found := claim(team))]
     heapq.heapify(heap)
     while heap:
         rank, at = heapq.heappop(heap)
-        lane = lanes[at]
-        if not (lane.by_age and (found := claim(lane))):
+        if not (teams[at].members and (found := claim(teams[at]))):
             continue
-        # A start weakens the claims of its org's other lanes.
-        if found[0] > rank and heap and found[0] > heap[0][0]:
-            heapq.heappush(heap, (found[0], at))
-            continue
-        size = len(lane.by_age)
-        yield lane, found[1]
-        if persist or len(lane.by_age) < size:
-            heapq.heappush(heap, (rank, at))
+        # A start weakens the claims of its org's other teams.
+        if not heap or found[0] <= max(rank, heap[0][0]):
+            yield found[1], found[2]
+        heapq.heappush(heap, (found[0], at))

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import ClassVar
 
 from podyard.base.units import Instant
-from podyard_scheduler.admission.usage import Usage
 from podyard_scheduler.planning.queue import Lane, Queue, Ticket
 
 DAY_S = 86400
@@ -24,9 +23,10 @@ class Policy:
 
     backfills: ClassVar[bool] = False
     has_priorities: ClassVar[bool] = False
+    """Otherwise it does not tell users apart either."""
 
-    def __init__(self, queue: Queue, usage: Usage) -> None:
-        self._queue, self._usage = queue, usage
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._usage = queue, queue.usage
 
     def leader(self, lane: Lane, now: Instant) -> tuple[Rank, Ticket]:
         """The lane's claim to the head of the queue."""
@@ -46,7 +46,8 @@ class Easy(Policy):
 
 
 class FairShare(Policy):
-    """The org that has used least goes first, and of its jobs those of the highest priority.
+    """The org that has used least goes first, in it the user who has, and of that user's jobs those
+    of the highest priority. Jobs that the operator has bumped go before them all.
 
     These head the queue as they fall due: a few times their limit after they arrive, or after the
     patience if that is less. So only a short job passes another, and adds little to its wait. They
@@ -61,10 +62,11 @@ class FairShare(Policy):
     def leader(self, lane: Lane, now: Instant) -> tuple[Rank, Ticket]:
         ticket = lane.oldest
         # However much it has used, an org that has waited a day without heading the queue does.
-        last_turn = self._usage.last_promise(lane.org, ticket.gpu)
-        standing = max(last_turn, ticket.since) >= now - DAY_S, *self._standing(lane, now)
+        last_turn = self._usage.last_promise(ticket.org, ticket.gpu)
+        had_a_turn = max(last_turn, ticket.since) >= now - DAY_S
+        bump, *standing = self._standing(lane, now)
         due, number, ticket = self._first_due(lane, now)
-        return (*standing, due, number), ticket
+        return (bump, had_a_turn, *standing, due, number), ticket
 
     def filler(self, lane: Lane, under_s: float, now: Instant) -> tuple[Rank, Ticket]:
         standing, overdue_before = self._standing(lane, now), now - self._patience_s(lane)
@@ -97,11 +99,13 @@ class FairShare(Policy):
         return first
 
     def _standing(self, lane: Lane, now: Instant) -> Rank:
-        weight = self._usage.weight(lane.org, lane.line.choices.gpu, now)
-        return weight, self._queue.arrival[lane.org], -lane.priority
+        team, queue = lane.member.team, self._queue
+        bump = -lane.priority if team.bumped else 0
+        weight = self._usage.weight(team.org, team.line.choices.gpu, now)
+        return bump, weight, queue.arrival[team.org], *queue.rank(lane.member), -lane.priority
 
     def _patience_s(self, lane: Lane) -> float:
-        longest_s = self._usage.longest_wait_s.get(lane.line.choices.gpu, 0)
+        longest_s = self._usage.longest_wait_s.get(lane.member.team.line.choices.gpu, 0)
         return min(_PATIENCE * longest_s, DAY_S)
 
 

@@ -7,8 +7,10 @@ from podyard.domain.lifecycle import JobRecord
 from podyard.domain.roster import ABOUT_THE_ROSTER
 from podyard.messages import events as ev
 from podyard_scheduler.admission.stage import MOVES_CREDIT
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.budget import Stopwatch
 from podyard_scheduler.intake.offers import Offers
+from podyard_scheduler.placement.host import NEVER
 from podyard_scheduler.placement.partition import Layout
 from podyard_scheduler.planning.dispatch import Dispatcher
 from podyard_scheduler.planning.mix import Mix
@@ -18,11 +20,16 @@ from podyard_scheduler.state import SchedulerState
 
 MOVES_A_JOB = (
     ev.JobSubmitted,
+    ev.JobReleased,
+    ev.JobBumped,
+    ev.JobExtended,
     ev.JobPromised,
     ev.JobPlaced,
     ev.AttemptStarted,
     ev.StopRequested,
     ev.AttemptRecalled,
+    ev.AttemptPreempted,
+    ev.LimitExtended,
     ev.AttemptClosed,
     ev.JobWithdrawn,
 )
@@ -30,13 +37,21 @@ MOVES_A_JOB = (
 
 
 class Planning(Stage):
-    def __init__(self, state: SchedulerState, policy: type[Policy], stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, state: SchedulerState, quotas: Quotas, policy: type[Policy], stopwatch: Stopwatch
+    ) -> None:
+        self._quotas = quotas
         self._state, self._policy, self._stopwatch = state, policy, stopwatch
         self._market: tuple[Offers, Mix] | None = None
         self.built: Dispatcher | None = None
         """The plan, unless it is yet to be built from the state."""
         self.passes = 0
         self._pass_due = True
+        self._due, self._month_ends = NEVER, NEVER
+
+    @property
+    def due(self) -> Instant:
+        return min(self._due, self._month_ends)
 
     @property
     def plan(self) -> Dispatcher:
@@ -46,12 +61,25 @@ class Planning(Stage):
                 layout = Layout(fleet)
                 self._market = Offers(layout), Mix(layout)
             offers, mix = self._market
-            self.built = Dispatcher(self._state, offers, mix, self._policy, self._stopwatch)
+            self.built = Dispatcher(
+                self._state, offers, mix, self._quotas, self._policy, self._stopwatch
+            )
         return self.built
 
     @on(*MOVES_CREDIT)
     def ask_for_a_pass(self, *_: object) -> None:
         self._pass_due = True
+
+    @on(ev.QuotaSet, ev.BookingEnded, ev.BookingRefunded, ev.ChargeRefunded)
+    def _reconsider(self, *_: object) -> None:
+        self._pass_due = True
+        if self.built:
+            self.built.reconsider()
+
+    @on_job(ev.JobCharged)
+    def _ease(self, job: JobRecord, *_: object) -> None:
+        if self.built and self._state.quotas:
+            self.built.ease(job.org, job.submitted.user)
 
     @on(ev.BookingMoved, ev.JobFaulted)  # A failure may have left the plan half changed.
     def rewind(self, *_: object) -> None:
@@ -77,7 +105,10 @@ class Planning(Stage):
             self.built.follow(job, event)
 
     def decide(self, now: Instant) -> Iterator[ev.Event]:
-        if self._pass_due:
+        if now >= self._month_ends:
+            self._reconsider()
+        if self._pass_due or now >= self._due:
             yield from self.plan.serve(now)
-            self._pass_due = False
+            self._pass_due, self._due = False, self.plan.next_due(now)
+            self._month_ends = self._quotas.month(now).end if self._state.quotas else NEVER
             self.passes += 1

@@ -6,6 +6,7 @@ jobs are placed there as any job is placed, and the fleet's own stocks never see
 
 from bisect import insort
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from podyard.base.units import Instant
 from podyard.domain.abilities import Abilities
@@ -15,11 +16,12 @@ from podyard.hardware.catalogue import WHOLE, Machine
 from podyard.messages.facts import Grant, Instance, State
 from podyard_scheduler.intake.offers import Offer, place_of
 from podyard_scheduler.placement.calendar import Claim
-from podyard_scheduler.placement.host import NEVER, Host
+from podyard_scheduler.placement.host import NEVER, WHEN_ASKED, Host, Preemptible
 from podyard_scheduler.placement.masks import bits, mask_of
 from podyard_scheduler.placement.partition import Layout, Partition
 from podyard_scheduler.placement.room import Room, Seat
 from podyard_scheduler.placement.stock import Fit, Stock
+from podyard_scheduler.placement.victims import in_the_way_of
 from podyard_scheduler.state import BookingRecord, allotment_name, group_name
 
 
@@ -65,7 +67,7 @@ class Timeline:
                     name = stock.partition.hosts[index]
                     stock.restate(host, abilities[index], for_sale=self.sells(name))
                     self._bar(stock, host, name)
-                    bookings.update(host.bookings)
+                    bookings.update(host.bookings.keys() - host.cleared_for.keys())
         self._await_opening(bookings)
         return before != [workforce.abilities for workforce in workforces]
 
@@ -159,11 +161,18 @@ class Timeline:
         grant = attempt.grant
         end = (attempt.started_at or attempt.placed_at) + grant.limit_s
         end = NEVER if job.submitted.request.task.endless else min(end, grant.ends_by or NEVER)
+        preemptible = None
+        if grant.preemptible:
+            leaving = bool(attempt.preempted or attempt.recall or job.stop_reason)
+            hosts = len(grant.instances)
+            preemptible = Preemptible(attempt.placed_at, attempt.out_of_turn, leaving, hosts)
+            end = WHEN_ASKED
         for stock, host, instance in self._hosts(grant, allotment_name(job.submitted)):
             if attempt.closed:
                 stock.release(host, job.id)
             else:
-                stock.occupy(host, job.id, _seat(instance, stock.partition.machine), end)
+                seat = _seat(instance, stock.partition.machine)
+                stock.occupy(host, job.id, seat, end, preemptible)
         if grant.physical:
             self._follow_cards(job.id, grant, holds=not attempt.closed)
         if member:
@@ -172,6 +181,26 @@ class Timeline:
                 stock.remove(host)
             if job.state == State.RUNNING and not (job.stop_reason or attempt.recall):
                 self._lend(grant, group)
+
+    def hosts_of(self, job: JobRecord) -> list[tuple[Stock, Host]]:
+        """Those of its open attempt."""
+        hosts = self._hosts(job.attempts[-1].grant, allotment_name(job.submitted))
+        return [(stock, host) for stock, host, _ in hosts if job.id in host.occupants]
+
+    def in_the_way_of_bookings(self, by: Instant) -> dict[str, str]:
+        """The preemptible jobs that are yet to be told to leave, each with the booking."""
+        return {
+            job: booking.id
+            for _, _, booking in takewhile(lambda each: each[0] <= by, self._unopened)
+            if not booking.stopped
+            for _, host, _ in self._hosts(booking.grant)
+            if host.preemptible
+            for job in in_the_way_of(booking.id, host)
+            if not host.preemptible[job].leaving
+        }
+
+    def next_opening(self, after: Instant) -> Instant:
+        return next((start for start, _, _ in self._unopened if start > after), NEVER)
 
     def book(self, booking: BookingRecord) -> None:
         self._bookings[booking.id] = booking

@@ -12,7 +12,8 @@ from podyard.domain.lifecycle import JobRecord
 from podyard.domain.payloads import INLINE_BYTES, SECRETS, UPLOADS
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
-from podyard.messages.facts import File
+from podyard.messages.facts import File, Materials
+from podyard.base.indexes import task_id_range
 from podyard.messages.programs import Usage
 from podyard.messages.tasks import Command
 from podyard_scheduler.stage import Settled, Stage, on, on_job
@@ -66,9 +67,12 @@ class Storage(Stage):
 
     @on(ev.FilesKept)
     def _spare(self, event: ev.FilesKept, at: Instant) -> None:
+        """What is said of an array holds for its jobs, whose ids begin with its own."""
         if event.job not in self._live:
             self.holdings.date(event.org, [event.job, *checkpoint_holders(event.job)], math.inf)
-            self._db.execute("UPDATE remains SET since = ? WHERE job = ?", (math.inf, event.job))
+        self.holdings.date_jobs_of(event.org, event.job, math.inf)
+        update = "UPDATE remains SET since = ? WHERE job = ? OR job BETWEEN ? AND ?"
+        self._db.execute(update, (math.inf, event.job, *task_id_range(event.job)))
 
     def _release_remains(self, where: str, *values: object) -> None:
         where = f"files NOT NULL AND {where}"
@@ -91,6 +95,11 @@ class Storage(Stage):
         if event.payload:
             self.holdings.add_bytes(job.org, "outputs", _payload_bytes(job))
 
+    @on_job(ev.JobReleased)
+    def _need_late_inputs(self, job: JobRecord, event: ev.JobReleased, at: Instant) -> None:
+        for file in Materials(inputs=event.inputs, bundles=event.bundles).files():
+            self._needed[job.org, file.digest] += 1
+
     @on_job(ev.OutputStored)
     def _add_output(self, job: JobRecord, event: ev.OutputStored, at: Instant) -> None:
         holder = checkpoint_holders(job.id)[0] if event.part else job.id
@@ -108,7 +117,7 @@ class Storage(Stage):
         """What a worker stored and no report that stands has named is let go."""
         self._need(job, -1)
         remains, holdings, org = Remains.of(job), self.holdings, job.org
-        objects, since = remains.objects() + _own_image(job), math.inf if job.kept else at
+        objects, since = remains.objects() + _own_image(job), math.inf if self.is_kept(job) else at
         if job.has_objects:
             holdings.release_all(org, "outputs", job.id, *checkpoint_holders(job.id))
         if objects:
@@ -189,6 +198,10 @@ class Storage(Stage):
         kept = "1 FROM remains WHERE job = ? AND org = ? AND files NOT NULL"
         return bool(self.live_job(org, job_id) or self._one(kept, job_id, org))
 
+    def is_kept(self, job: JobRecord) -> bool:
+        array = self._live.get(job.submitted.array) if job.submitted.array else None
+        return job.kept or (array is not None and array.kept)
+
     def expires_at(self, job_id: str) -> Instant | None:
         """When a settled job's files go. None if they are kept, or are gone."""
         found = self._one("since FROM remains WHERE job = ? AND files NOT NULL", job_id)
@@ -257,5 +270,4 @@ def _own_image(job: JobRecord) -> list[File]:
 
 
 def _payload_bytes(job: JobRecord) -> int:
-    payload = job.submitted.payload
-    return sum(file.size for file in payload.files()) if payload else 0
+    return sum(file.size for file in job.submitted.payload_files())

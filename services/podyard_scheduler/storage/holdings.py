@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
+from podyard.base.indexes import task_id_range
 from podyard.base.units import KIB, Instant
 from podyard.messages.facts import File, Part
 from podyard_scheduler.storage.garbage import Garbage
@@ -70,6 +71,10 @@ class Holdings:
         """Set the time from which a job's files expire."""
         update = "UPDATE kept SET since = ? WHERE org = ? AND kind = 'outputs' AND holder = ?"
         self._db.executemany(update, [(at, org, holder) for holder in holders])
+
+    def date_jobs_of(self, org: str, array: str, at: Instant) -> None:
+        update = "UPDATE kept SET since = ? WHERE org = ? AND kind = 'outputs'"
+        self._db.execute(f"{update} AND holder BETWEEN ? AND ?", (at, org, *task_id_range(array)))
 
     def object_size(self, org: str, digest: str, job_holder: str | None = None) -> int | None:
         """The size of a file in the object store, if anything holds it, or else that holder."""

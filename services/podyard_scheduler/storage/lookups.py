@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError, suggestion
+from podyard.base.indexes import array_or_job, split_task_id
 from podyard.base.units import Instant
 from podyard.certificates.statement import EMPTY
 from podyard.domain.core import Answer, Handler
@@ -35,7 +36,7 @@ from podyard_scheduler.storage.catalogue import Storage
 from podyard_scheduler.storage.errands import admitted
 from podyard_scheduler.storage.remains import Result
 from podyard_scheduler.storage.secrets import Secrets
-from podyard_scheduler.views.history import SettledJobs, original_of
+from podyard_scheduler.views.listing import Listing
 
 
 class Lookups(Stage):
@@ -44,16 +45,12 @@ class Lookups(Stage):
         state: SchedulerState,
         storage: Storage,
         secrets: Secrets,
-        settled: SettledJobs,
+        listing: Listing,
         sealer: Sealer,
     ) -> None:
         self._live, self._roster = state.jobs.live, state.roster
-        self._storage, self._secrets, self._settled, self._sealer = (
-            storage,
-            secrets,
-            settled,
-            sealer,
-        )
+        self._storage, self._secrets = storage, secrets
+        self._listing, self._sealer = listing, sealer
         self._given: dict[str, dict[str, File]] = {}
         """By digest, the files of each job whose workers have asked for any."""
 
@@ -96,6 +93,8 @@ class Lookups(Stage):
 
     def _find_log(self, _: Caller, request: lookups.FindLog, now: Instant) -> LogPlace:
         wanted, job = request.wanted, self._storage.live_job(request.org, request.wanted.id)
+        if self._listing.is_yet_to_be_submitted(request.org, wanted.id):
+            return LogPlace(1, self._listing.state_of(request.org, wanted.id) not in LIVE)
         if job and job.state in LIVE:
             current = len(job.attempts) + (job.state == State.QUEUED)
             if (number := wanted.attempt or current) >= current:
@@ -132,35 +131,36 @@ class Lookups(Stage):
         return _rank(job, request.rank)
 
     def _find_request(self, _: Caller, request: lookups.FindRequest, now: Instant) -> Original:
-        original = self._original(request.org, request.job)
-        return replace(
-            original, payload_is_gone=not self._storage.has_files(request.org, request.job)
-        )
+        """For a job of an array, that of an array of its one index."""
+        original = self._listing.original(request.org, request.job)
+        if parts := split_task_id(request.job):
+            original = replace(original, request=replace(original.request, array=str(parts[1])))
+        has_files = self._storage.has_files(request.org, array_or_job(request.job))
+        return replace(original, payload_is_gone=not has_files)
 
     def _salt(self, caller: Caller, request: JobId, now: Instant) -> Salt:
-        original = self._original(caller.org, request.id)
+        original = self._listing.original(caller.org, request.id)
         if original.user != caller.user:
             raise PodyardError(
                 Code.FORBIDDEN,
                 f"Only {original.user}, who submitted {request.id}, may check its variables.",
             )
-        return Salt(self._sealer.salt(caller.org, original.request.key or request.id))
-
-    def _original(self, org: str, job_id: str) -> Original:
-        if job := self._storage.live_job(org, job_id):
-            return original_of(job)
-        if original := self._settled.original(org, job_id):
-            return original
-        raise api.no_such_job(Caller(org, "", "viewer"), job_id)
+        return Salt(self._sealer.salt(caller.org, original.request.key or array_or_job(request.id)))
 
     def _not_ended(self, org: str, job_id: str) -> JobRecord:
-        if (job := self._storage.live_job(org, job_id)) is None:
-            self._storage.remains(org, job_id)  # It refuses a job that never was.
-        if job is None or job.state not in LIVE:
+        if self._listing.state_of(org, job_id) not in LIVE:
             raise PodyardError(Code.STREAM_CLOSED, f"{job_id} has ended.")
+        if (job := self._storage.live_job(org, job_id)) is None:
+            raise PodyardError(Code.NOT_FOUND, f"{job_id} is still queued.")
+        if job.submitted.is_array:
+            raise PodyardError(
+                Code.BAD_REQUEST, f"{job_id} is an array. Name one of its jobs, as {job_id}_INDEX."
+            )
         return job
 
     def _results(self, org: str, job_id: str) -> list[Result]:
+        if self._listing.is_yet_to_be_submitted(org, job_id):
+            return []
         if (remains := self._storage.remains(org, job_id)) is None:
             raise PodyardError(
                 Code.EXPIRED,

@@ -45,7 +45,7 @@ class Remains(Struct, array_like=True, omit_defaults=True):
 
     @classmethod
     def of(cls, job: JobRecord) -> "Remains":
-        remains = cls([], job.submitted.payload.files() if job.submitted.payload else [])
+        remains = cls([], job.submitted.payload_files())
         if job.checkpoint and job.checkpoint != _given_checkpoint(job):
             remains.checkpoint = job.checkpoint
         elif job.checkpoint and isinstance(task := job.submitted.request.task, Program):

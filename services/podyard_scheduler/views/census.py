@@ -13,20 +13,21 @@ from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import State
 from podyard.messages.lookups import CENSUS, WAIT_BOUNDS_S, CardCensus, Census, Waits
 from podyard.messages.requests import Nothing
+from podyard_scheduler.admission.arrays import Arrays
 from podyard_scheduler.stage import Stage, on_job
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.workers.hardware import RealMachines
 
 
 class Counting(Stage):
-    def __init__(self, state: SchedulerState, machines: RealMachines) -> None:
-        self._roster, self._machines = state.roster, machines
+    def __init__(self, state: SchedulerState, machines: RealMachines, arrays: Arrays) -> None:
+        self._roster, self._machines, self._arrays = state.roster, machines, arrays
         self._live, self._tally = state.jobs.live, state.tally
 
     @on_job(ev.JobPlaced)
     def _count_wait(self, job: JobRecord, event: ev.JobPlaced, at: Instant) -> None:
         if event.attempt == 1:
-            tally, gpu, waited_s = self._tally, event.grant.ask.gpu, max(at - job.submitted_at, 0)
+            tally, gpu, waited_s = self._tally, event.grant.ask.gpu, max(at - job.admitted_at, 0)
             if gpu not in tally.waited_s:
                 tally.wait_counts[gpu], tally.waited_s[gpu] = [0] * (len(WAIT_BOUNDS_S) + 1), 0
             tally.wait_counts[gpu][bisect_left(WAIT_BOUNDS_S, waited_s)] += 1
@@ -48,12 +49,17 @@ class Counting(Stage):
         oldest_s: dict[str, float] = {}
         held: set[str] = set()
         for job in self._live.values():
+            if array := self._arrays.get(job.id):
+                rest = array.rest if array.rest_state == State.QUEUED else 0
+                states[State.QUEUED] += rest
+                queued[job.submitted.asks[0].gpu] += rest
+                continue
             states[job.state] += 1
             if job.state == State.QUEUED:
                 gpu = job.submitted.asks[0].gpu
                 queued[gpu] += 1
-                if gpu not in oldest_s:
-                    oldest_s[gpu] = max(now - job.submitted_at, 0)
+                if not job.is_held:
+                    oldest_s[gpu] = max(now - job.admitted_at, oldest_s.get(gpu, 0))
             # A job in a group runs on devices that the group's instances are counted for.
             elif job.state in (State.STARTING, State.RUNNING) and not job.submitted.request.group:
                 grant = job.attempts[-1].grant

@@ -48,9 +48,12 @@ class SettledJobs:
         self._db, self._expiry_of = db, expiry_of
         db.execute(
             "CREATE TABLE IF NOT EXISTS jobs"
-            " (number INTEGER PRIMARY KEY, id UNIQUE, org, state, key, booking, view, original)"
+            " (number INTEGER PRIMARY KEY, id UNIQUE, org, user, state, key, booking, view,"
+            " original)"
         )
+        db.execute("CREATE TABLE IF NOT EXISTS array_jobs (id PRIMARY KEY, org, state, view)")
         db.execute("CREATE INDEX IF NOT EXISTS by_org ON jobs (org)")
+        db.execute("CREATE INDEX IF NOT EXISTS by_user ON jobs (user, number, org)")
         db.execute("CREATE INDEX IF NOT EXISTS by_key ON jobs (org, key) WHERE key IS NOT NULL")
         db.execute("CREATE INDEX IF NOT EXISTS by_booking ON jobs (booking) WHERE booking NOT NULL")
         db.execute("CREATE INDEX IF NOT EXISTS by_state ON jobs (state, number, org)")
@@ -62,10 +65,23 @@ class SettledJobs:
         )
 
     def add(self, job: JobRecord, view: bytes) -> None:
+        """No list has an array's jobs, and their request is the array's."""
+        if job.submitted.array:
+            insert = "INSERT INTO array_jobs VALUES (?, ?, ?, ?)"
+            self._db.execute(insert, (job.id, job.org, job.state, view))
+            return
         request = job.submitted.request
-        about = job.number, job.id, job.org, job.state, request.key, request.booking
+        about = (
+            job.number,
+            job.id,
+            job.org,
+            job.submitted.user,
+            job.state,
+            request.key,
+            request.booking,
+        )
         row = *about, view, _encode(original_of(job))
-        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if job.submitted.instance:
             self._db.execute("INSERT INTO instances VALUES (?, ?)", (job.number, job.org))
         if request.name:
@@ -80,8 +96,14 @@ class SettledJobs:
         return bool(self._db.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone())
 
     def find(self, caller: Caller, job_id: str) -> bytes | None:
-        row = self._db.execute("SELECT org, view FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        query = f"SELECT org, view FROM {_table(job_id)} WHERE id = ?"
+        row = self._db.execute(query, (job_id,)).fetchone()
         return self._dated(job_id, row[1]) if row and caller.sees(row[0]) else None
+
+    def org_and_state(self, job_id: str) -> tuple[str, State] | None:
+        query = f"SELECT org, state FROM {_table(job_id)} WHERE id = ?"
+        row = self._db.execute(query, (job_id,)).fetchone()
+        return (row[0], State(row[1])) if row else None
 
     def find_by_key(self, org: str, key: str) -> tuple[Job, bytes] | None:
         """The job, and its request's fingerprint."""
@@ -98,9 +120,10 @@ class SettledJobs:
         row = self._db.execute(query, (job_id, org)).fetchone()
         return _decode_original(row[0]) if row else None
 
-    def beginning_with(self, org: str, start: str, most: int) -> list[str]:
-        query = "SELECT id FROM jobs WHERE id >= ? AND id < ? AND +org = ? LIMIT ?"
-        return [job for (job,) in self._db.execute(query, (start, f"{start}~", org, most))]
+    def beginning_with(self, caller: Caller, start: str, most: int) -> list[str]:
+        query = "SELECT id FROM jobs WHERE id >= ? AND id < ? AND (? OR +org = ?) LIMIT ?"
+        values = start, f"{start}~", caller.is_operator, caller.org, most
+        return [job for (job,) in self._db.execute(query, values)]
 
     def last_named(self, caller: Caller, name: str) -> str | None:
         """The caller's newest by that name, as far back as a page of a list would search."""
@@ -153,6 +176,10 @@ class SettledJobs:
         return with_expiry(view, self._expiry_of(job_id))
 
 
+def _table(job_id: str) -> str:
+    return "array_jobs" if "_" in job_id else "jobs"
+
+
 class _Filter(NamedTuple):
     source: str
     indexed: str = "1"
@@ -184,6 +211,8 @@ def _filters(caller: Caller, wanted: ListJobs) -> list[_Filter]:
     filters += [_Filter("labels", "key = ? AND value = ?", pair) for pair in wanted.labels.items()]
     if wanted.name:
         filters.append(_Filter("names", part_of_name=wanted.name.casefold()))
+    if wanted.user is not None:
+        filters.append(_Filter("jobs INDEXED BY by_user", "user = ?", (wanted.user,)))
     if wanted.state == State.SUCCEEDED:
         filters.append(by_state)
     return filters or [

@@ -21,14 +21,13 @@ class Reason(NamedTuple):
 
 
 JUST_SUBMITTED = Reason(ReasonCode.JUST_SUBMITTED, "Just submitted.")
-PARKED = Reason(
-    ReasonCode.PRIORITY,
-    "Waiting behind its org's jobs of the same size that have a higher priority.",
-)
+PREEMPTING = Reason(ReasonCode.PREEMPTING, "Waiting for preemptible jobs to give way.")
 
 _CODES = {
     Obstacle.BALANCE: ReasonCode.CREDIT,
     Obstacle.HOLDS: ReasonCode.CREDIT_HELD,
+    Obstacle.ORG_QUOTA: ReasonCode.QUOTA,
+    Obstacle.USER_QUOTA: ReasonCode.QUOTA,
     Obstacle.DOWN: ReasonCode.HOSTS_DOWN,
     Obstacle.UNABLE: ReasonCode.NO_ABLE_WORKER,
     Obstacle.EARLY: ReasonCode.BOOKING_NOT_BEGUN,
@@ -69,6 +68,8 @@ def _sentence(
                 f"Waiting for credit: its limit needs {fleet.currency} {format_ticks(ticks)},"
                 " which is held for other jobs until they end."
             )
+        case Obstacle.ORG_QUOTA | Obstacle.USER_QUOTA:
+            return "Waiting on a quota."
         case Obstacle.DOWN:
             hosts = "hosts of its booking" if request.booking else "such hosts"
             return (
@@ -91,6 +92,8 @@ def _sentence(
         case Obstacle.BOOKED:
             return f"Waiting for {wanted}: on what is free, {limit} would run into a booking."
         case Obstacle.PROMISED:
+            if ticket.preemptible:
+                return f"Waiting for {wanted} that no job ahead of it is about to take."
             return f"Waiting for {wanted}: on what is free, {limit} would delay a job ahead."
 
 

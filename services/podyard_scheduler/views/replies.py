@@ -58,7 +58,7 @@ def job_view(
         started_at=None if started_at is None else to_datetime(started_at),
         ended_at=None if job.ended_at is None else to_datetime(job.ended_at),
         attempts=len(job.attempts),
-        limit_s=grant.limit_s if grant else request.limit_s,
+        limit_s=grant.limit_s if grant else job.limit_s,
         modelled_s=report.modelled_s if report else None,
         sharding=report.sharding if report else None,
         billed_s=billed_s,
@@ -68,6 +68,12 @@ def job_view(
         certified=certified,
         settled=ended and job.settled,
         usage=report.usage if report else None,
+        after=[each for each, must_succeed in submitted.awaits.items() if must_succeed],
+        after_any=[each for each, must_succeed in submitted.awaits.items() if not must_succeed],
+        retries=request.retries,
+        preemptible=request.preemptible,
+        array=submitted.array,
+        index=submitted.index,
     )
     if not isinstance(request.task, Program):
         return view

@@ -1,6 +1,7 @@
 """What tenants see of jobs, pools and hosts: in replies, and on their feeds."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -8,35 +9,40 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from podyard.base.errors import Code, PodyardError
-from podyard.base.units import Instant, to_datetime
-from podyard.domain.core import Answer, Handler
+from podyard.base.units import Instant
+from podyard.domain.core import Handler
 from podyard.domain.faults import Blame, JobFault
 from podyard.domain.lifecycle import JobRecord
 from podyard.messages import api
 from podyard.messages import events as ev
-from podyard.messages.api import Caller, Endpoint
+from podyard.messages.api import OPERATOR, Caller, Endpoint
 from podyard.messages.facts import LIVE, State
+from podyard.messages.reasons import ReasonCode
 from podyard.messages.replies import Job, Pools
 from podyard.messages.requests import FindJob, JobId, JobIds, ListJobs, Nothing
 from podyard.messages.scheduling import HostPage, MapHosts
-from podyard_scheduler.attempts.stopping import stop
+from podyard_scheduler.admission.arrays import Array, Arrays
+from podyard_scheduler.admission.dependencies import Dependencies
 from podyard_scheduler.budget import Budget, Stopwatch
-from podyard_scheduler.planning.dispatch import Dispatcher
+from podyard_scheduler.planning.outlook import Outlook
 from podyard_scheduler.planning.stage import Planning
 from podyard_scheduler.stage import Settled, Stage, on_job
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.storage.catalogue import Storage
+from podyard_scheduler.views.array_views import array_view
 from podyard_scheduler.views.feed import Feed
 from podyard_scheduler.views.history import SettledJobs, with_expiry
 from podyard_scheduler.views.host_map import host_map
 from podyard_scheduler.views.listing import EncodedPage, Listing, View
 from podyard_scheduler.views.pools import pool_views
+from podyard_scheduler.views.reasons import Reason
 from podyard_scheduler.views.replies import job_view
 from podyard_scheduler.workers.progress import Progresses
 
 _READ_S = 0.03
 """A request that has taken this long starts no more forecasts."""
+
+_Foresee = Callable[[Outlook, JobRecord], Instant | None]
 
 _encode = msgspec.json.Encoder().encode
 
@@ -46,6 +52,9 @@ class Views(Stage):
         self,
         state: SchedulerState,
         settled: SettledJobs,
+        listing: Listing,
+        arrays: Arrays,
+        dependencies: Dependencies,
         planning: Planning,
         storage: Storage,
         progress: Progresses,
@@ -54,16 +63,19 @@ class Views(Stage):
         self._storage, self._progress = storage, progress
         self.settled = settled
         self._state, self._planning, self._stopwatch = state, planning, stopwatch
-        self._listing, self._feed = Listing(state.jobs.live, settled), Feed()
+        self.listing, self._arrays, self._dependencies = listing, arrays, dependencies
+        self._feed = Feed()
         self._last_words: list[tuple[str, bytes]] = []
         """That a job has settled is never held back from the feed."""
 
     @on_job(ev.JobSubmitted)
     def _list(self, job: JobRecord, *_: object) -> None:
-        self._listing.add(job)
+        self.listing.add(job)
 
     @on_job(
         ev.JobSubmitted,
+        ev.JobReleased,
+        ev.JobExtended,
         ev.JobPromised,
         ev.JobPlaced,
         ev.AttemptStarted,
@@ -72,15 +84,18 @@ class Views(Stage):
     )
     def _tell(self, job: JobRecord, *_: object) -> None:
         self._feed.changed(job)
+        if array := self._state.array_of(job):
+            self._feed.changed(array)
 
     @on_job(Settled)
     def _put_away(self, job: JobRecord, event: ev.JobEvent, at: Instant) -> None:
         """Its view is encoded this once, for the history, the feed and every reply."""
-        self._listing.remove(job)
+        self.listing.remove(job)
         self._feed.forget(job)
         view = _encode(self._view(job))
         self.settled.add(job, view)
-        expires_at = None if job.kept else self._storage.expiry_from(at)
+        self._arrays.forget(job)
+        expires_at = None if self._storage.is_kept(job) else self._storage.expiry_from(at)
         self._last_words.append((_subject(job), with_expiry(view, expires_at)))
 
     @property
@@ -100,20 +115,19 @@ class Views(Stage):
     def first(self, job: JobRecord) -> Job:
         """The job is taken, so its owner must learn its id whatever else fails."""
         try:
-            if job.settled and job.ended_at:  # It ended as it came, as in a stopped booking.
-                expires_at = to_datetime(self._storage.expiry_from(job.ended_at))
-                return replace(self._view(job), expires_at=expires_at)
+            if job.settled:  # It ended as it came, as in a stopped booking.
+                settled = self.settled.find(OPERATOR, job.id)
+                return msgspec.json.decode(settled or b"", type=Job)
             return self._view(job)
         except JobFault:
             return job_view(job, self._state.roster.require_fleet().currency)
 
     def handlers(self) -> Mapping[Endpoint[Any, Any], Handler]:
         return {
-            api.GET: self._get,
-            api.ANY_JOB: self._get,
+            api.GET: self.get,
+            api.ANY_JOB: self.get,
             api.FIND: self._find,
-            api.STOP: self._stop,
-            api.KEEP: self._keep,
+            api.FIND_ANY_JOB: self._find,
             api.GET_MANY: self._get_many,
             api.LIST: self._newest,
             api.ALL_JOBS: self._newest,
@@ -122,36 +136,19 @@ class Views(Stage):
             api.ALL_HOSTS: self._hosts,
         }
 
-    def _get(self, caller: Caller, request: JobId, now: Instant) -> Raw:
-        if (view := self._listing.find(caller, request.id, self._viewer(now))) is None:
+    def get(self, caller: Caller, request: JobId, now: Instant) -> Raw:
+        if (view := self.listing.find(caller, request.id, self._viewer(now))) is None:
             raise api.no_such_job(caller, request.id)
         return view
 
-    def _stop(self, caller: Caller, request: JobId, now: Instant) -> Answer[Raw]:
-        if (job := self._state.jobs.live.get(request.id)) and job.org == caller.org:
-            if job.submitted.instance and caller.role != "admin":
-                raise PodyardError(
-                    Code.FORBIDDEN, f"{job.id} is a group's instance. Only an admin may stop it."
-                )
-            yield from stop(job, f"Stopped by {caller.user}.")
-        return self._get(caller, request, now)
-
     def _find(self, caller: Caller, request: FindJob, now: Instant) -> Raw:
-        return self._get(caller, JobId(self._listing.identify(caller, request.name)), now)
-
-    def _keep(self, caller: Caller, request: JobId, now: Instant) -> Answer[Raw]:
-        if self._storage.remains(caller.org, request.id) is None:
-            raise PodyardError(Code.EXPIRED, f"The files of {request.id} are gone already.")
-        live = self._state.jobs.live.get(request.id)
-        if not live.kept if live else self._storage.expires_at(request.id):
-            yield ev.FilesKept(request.id, caller.org, caller.user)
-        return self._get(caller, request, now)
+        return self.get(caller, JobId(self.listing.identify(caller, request.name)), now)
 
     def _get_many(self, caller: Caller, request: JobIds, now: Instant) -> EncodedPage:
-        return self._listing.find_many(caller, request.ids, self._viewer(now))
+        return self.listing.find_many(caller, request.ids, self._viewer(now))
 
     def _newest(self, caller: Caller, wanted: ListJobs, now: Instant) -> EncodedPage:
-        return self._listing.newest(caller, wanted, self._viewer(now))
+        return self.listing.newest(caller, wanted, self._viewer(now))
 
     def _pools(self, caller: Caller, request: Nothing, now: Instant) -> Pools:
         return Pools(pool_views(self._planning.plan.timeline, caller.org, now))
@@ -164,25 +161,37 @@ class Views(Stage):
         budget = Budget(self._stopwatch, _READ_S)
 
         def view(job: JobRecord) -> Raw:
-            return Raw(_encode(self._view(job, lambda plan: plan.expected_start(job, now, budget))))
+            return Raw(
+                _encode(self._view(job, partial(Outlook.expected_start, now=now, request=budget)))
+            )
 
         return view
 
-    def _view(
-        self, job: JobRecord, foresee: Callable[[Dispatcher], Instant | None] | None = None
-    ) -> Job:
-        """Without `foresee`, only a job with a promise has an expected start, which is cheaper."""
-        currency = self._state.roster.require_fleet().currency
+    def _view(self, job: JobRecord, foresee: _Foresee = Outlook.promised_start) -> Job:
+        """By default only a job with a promise has an expected start, which is cheaper."""
+        currency, array = self._state.roster.require_fleet().currency, self._arrays.get(job.id)
         if job.state not in LIVE or job.faulted_in:
-            return job_view(job, currency)
-        if job.state != State.QUEUED:
+            view = job_view(job, currency)
+        elif job.state != State.QUEUED:
             view = job_view(job, currency, self._progress.reason(job))
             return replace(view, usage=usage) if (usage := self._progress.usage(job)) else view
-        plan = self._planning.plan
-        with Blame(job):
-            reason = plan.reason(job)
-        expected = foresee(plan) if foresee else plan.promised_start(job)
-        return job_view(job, currency, reason, expected)
+        elif job.is_held:
+            reason = Reason(ReasonCode.DEPENDENCY, self._dependencies.reason(job))
+            view = job_view(job, currency, reason)
+        elif first := self._first_queued(array) if array else job:
+            outlook = self._planning.plan.outlook
+            with Blame(first):
+                reason = outlook.reason(first)
+            view = job_view(job, currency, reason, foresee(outlook, first))
+        else:
+            view = job_view(job, currency)
+        return array_view(view, array) if array else view
+
+    def _first_queued(self, array: Array) -> JobRecord | None:
+        """An array waits for what that job waits for."""
+        queued = (job for job, state in array.unsettled.items() if state == State.QUEUED)
+        first = next(queued, None) if array.counts[State.QUEUED] else None
+        return self._state.jobs.live[first] if first else None
 
 
 def _subject(job: JobRecord) -> str:

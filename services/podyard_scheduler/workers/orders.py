@@ -27,6 +27,8 @@ from podyard_scheduler.storage.remains import checkpoint_folder
 _MESSAGE_BYTES = MIB
 """A message takes no more orders past this."""
 
+_PREEMPTED = Ending(Outcome.PREEMPTED, "It was preempted, as its devices were wanted.")
+
 _encode = msgspec.json.Encoder().encode
 
 Shift = tuple[str, str]
@@ -131,6 +133,7 @@ class Ordering(Stage):
         ev.AttemptStarted,
         ev.StopRequested,
         ev.AttemptRecalled,
+        ev.AttemptPreempted,
         ev.GangHalted,
         ev.LimitExtended,
         ev.InstanceStood,
@@ -231,8 +234,9 @@ class Ordering(Stage):
             order.assignment = self._assignment(job, attempt)
             if attempt.started_at is not None and worker == attempt.grant.lead:
                 order.evidence = attempt.evidence  # It may have restarted since it gave its own.
-        if job.submitted.request.task.endless:
+        if attempt.extended:
             order.limit_s = attempt.grant.limit_s
+        if job.submitted.request.task.endless:
             order.stood_s, order.closed_s = attempt.stood_s, attempt.closed_s
         if len(self._shifts_of[job.id]) > 1:
             order.rendezvous, order.reported = attempt.rendezvous, worker in attempt.peer_reports
@@ -274,6 +278,8 @@ def halt_of(job: JobRecord, attempt: Attempt) -> Ending | None:
         return Ending(halt.outcome, halt.reason, halt.exit_code)
     if attempt.recall:  # It came before any stop.
         return Ending(Outcome.INTERRUPTED, attempt.recall)
+    if attempt.preempted:
+        return _PREEMPTED
     return Ending(Outcome.STOPPED, job.stop_reason[:MAX_REASON]) if job.stop_reason else None
 
 

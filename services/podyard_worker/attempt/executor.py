@@ -88,6 +88,8 @@ class RealExecutor:
         if step is Step.CANCEL:
             if not hosted.run.halt():
                 self._cancel(hosted)
+        elif step is Step.EXTEND:
+            hosted.run.workload.extend()
         elif step is not Step.SET_ALARM:
             self._enqueue(hosted, step)
         elif not hosted.run.workload.is_trivial:

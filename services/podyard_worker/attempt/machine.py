@@ -10,7 +10,6 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from podyard.base.clock import STALL_S
 from podyard.base.units import Instant, format_duration
@@ -65,6 +64,8 @@ class Step(StrEnum):
     CANCEL = auto()
     """The step that is under way."""
     SET_ALARM = auto()
+    EXTEND = auto()
+    """Tell whatever else enforces its limit of the new one."""
     RELEASE = auto()
     """Let go of all that it holds on its hosts."""
 
@@ -251,8 +252,9 @@ class AttemptMachine:
         return [Step.RUN, Step.SET_ALARM, *self._follow(order, now)]
 
     def _resume(self, resumed: Resumed, now: Now) -> Commands:
+        """Its limit may have grown while its worker was away."""
         self._began_s, self.phase = now.paid_s - resumed.run_s, Phase.RUNNING
-        return [Step.RUN, Step.SET_ALARM, *self._follow(self.order, now)]
+        return [Step.EXTEND, Step.RUN, Step.SET_ALARM, *self._follow(self.order, now)]
 
     def _fail_to_resume(self, failed: Failed, now: Now) -> Commands:
         self._began_s, self.ending = now.paid_s, failed.ending
@@ -261,10 +263,18 @@ class AttemptMachine:
     def _follow(self, order: Order, now: Now) -> Commands:
         if self.ending:
             return [Step.CANCEL]
-        if order.limit_s is None or order.limit_s <= self.grant.limit_s:
+        if not self._take_the_limit(order):
             return []
-        self.grant = replace(self.grant, limit_s=order.limit_s)
+        if not self.job.request.task.endless:
+            return [Step.EXTEND]
         return [self._say(work.Stood(*self.id, self.run_s(now)))] if self.leads else []
+
+    def _take_the_limit(self, order: Order) -> bool:
+        """Says whether it has grown."""
+        if order.limit_s is None or order.limit_s <= self.grant.limit_s:
+            return False
+        self.grant = self.grant.extended_to(order.limit_s, self.job.request.task)
+        return True
 
     def _watch_the_time(self, _: Alarm, now: Now) -> Commands:
         """The limit is enforced here, so it holds through an outage of everything else."""
@@ -296,9 +306,12 @@ class AttemptMachine:
         self.phase = Phase.AWAITING_PEERS
         return self._await_peers(self.order, now)
 
-    def _await_peers(self, _: Order, now: Now) -> Commands:
+    def _await_peers(self, order: Order, now: Now) -> Commands:
         """A gang pays until its last rank has ended, or its first has failed."""
-        return self._stop(now) if self.ending or self._peers_have_reported() else []
+        if self.ending or self._peers_have_reported():
+            return self._stop(now)
+        self._take_the_limit(order)
+        return []
 
     def _stop(self, now: Now) -> Commands:
         commands: Commands = []

@@ -59,6 +59,7 @@ class Shared:
 class KeptAttempt:
     _plan: p.Plan
     _ranks: Ranks
+    _limit: p.Begin | p.Extend
 
     def __init__(
         self, attempt: AttemptId, folder: AttemptFolder, log_bytes: int, shared: Shared
@@ -113,7 +114,11 @@ class KeptAttempt:
 
     def begin(self, begin: p.Begin) -> None:
         self._began_s, self.outlives_its_worker = self._shared.clock.now(), not self._plan.has_door
+        self._limit = begin
         self._life = asyncio.create_task(self._live(begin))
+
+    def extend(self, extension: p.Extend) -> None:
+        self._limit = extension
 
     def end(self, ending: Ending, *, grace: bool = True) -> None:
         if not self.ended.done():
@@ -180,8 +185,8 @@ class KeptAttempt:
             ranks, began_at, looks_past_the_end = self._ranks, time.monotonic(), 0
             while True:
                 ranks.check_caps()
-                if self._shared.clock.now() - self._began_s >= begin.limit_s:
-                    ranks.end(begin.at_the_limit)
+                if self._shared.clock.now() - self._began_s >= self._limit.limit_s:
+                    ranks.end(self._limit.at_the_limit)
                 if begin.ends_in_s is not None and time.monotonic() > began_at + begin.ends_in_s:
                     looks_past_the_end += 1
                 if looks_past_the_end * _LOOK_S > _BOOKING_SLACK_S:

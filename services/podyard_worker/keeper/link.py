@@ -132,7 +132,7 @@ class Keepers:
             except KeeperGone:
                 await self._reopen(request.attempt)
 
-    def tell(self, request: p.End) -> None:
+    def tell(self, request: p.End | p.Extend) -> None:
         if link := self._holders.get(request.attempt):
             link.tell(request)
 

@@ -187,6 +187,8 @@ class Keeper:
                 return await asyncio.shield(attempts[key].ended)
             case p.End(attempt=key):
                 attempts[key].end(request.ending, grace=request.grace)
+            case p.Extend(attempt=key):
+                attempts[key].extend(request)
             case p.Say(attempt=key):
                 attempts[key].log.say(request.line)
             case p.CopyLog(attempt=key):

@@ -160,6 +160,11 @@ class Begin(About, frozen=True):
     """When its booking does."""
 
 
+class Extend(About, frozen=True):
+    limit_s: float
+    at_the_limit: Ending
+
+
 class Wait(About, frozen=True):
     pass
 
@@ -191,7 +196,19 @@ class Open(About, frozen=True):
 
 
 Request = (
-    Hello | Measure | Quit | Make | Reopen | Begin | Wait | End | Say | CopyLog | Discard | Open
+    Hello
+    | Measure
+    | Quit
+    | Make
+    | Reopen
+    | Begin
+    | Extend
+    | Wait
+    | End
+    | Say
+    | CopyLog
+    | Discard
+    | Open
 )
 
 

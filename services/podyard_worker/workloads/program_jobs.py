@@ -151,8 +151,12 @@ class ProgramJob(Workload):
         self._keepers.tell(p.End(self.machine.id, ending))
         return True
 
+    def extend(self) -> None:
+        grant = self.machine.grant
+        self._keepers.tell(p.Extend(self.machine.id, grant.limit_s, ending_at_the_limit(grant)))
+
     def _beginning(self) -> p.Begin:
-        grant, machine = self.grant, self.machine
+        grant, machine = self.machine.grant, self.machine
         self._planner.loan.start()
         if not machine.leads:
             self.rendezvous = machine.order.rendezvous

@@ -216,6 +216,8 @@ class ProgramPlanner:
         ranks = len(self.hosts)
         env = {"PODYARD_JOB": self._job.job, "PODYARD_ORG": self._job.org}
         env["PODYARD_ATTEMPT"] = str(self._machine.number)
+        if (index := self._machine.job.index) is not None:
+            env["PODYARD_INDEX"] = str(index)
         env |= environment.of_the_sandbox(
             places, self.loan.programs(places), with_packages=self._with_packages
         )

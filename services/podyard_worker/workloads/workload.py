@@ -87,6 +87,9 @@ class Workload:
         """Whether `run` will return by itself."""
         return False
 
+    def extend(self) -> None:
+        """Its limit has grown. Most workloads leave that to their machine."""
+
     async def collect(self, ending: Ending) -> Collected:
         """Store what it made, however it ended. This is free."""
         if ending.reason:

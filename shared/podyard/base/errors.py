@@ -113,6 +113,12 @@ def abridged(text: str, most: int = 600) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 
 
+def both(items: Iterable[object]) -> str:
+    """`a, b and c`."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def either(choices: Iterable[object]) -> str:
     """`a, b or c`."""
     *others, last = map(str, choices)

@@ -61,10 +61,20 @@ def task_id(array: str, index: int) -> str:
     return f"{array}_{index}"
 
 
+def task_id_range(array: str) -> tuple[str, str]:
+    """The ids of its jobs sort between these, and no others do."""
+    return f"{array}_0", f"{array}_:"
+
+
 def split_task_id(job: str) -> tuple[str, int] | None:
     """The array and the index, if the id has that form."""
     match = _TASK_ID.fullmatch(job) if "_" in job else None
     return (match[1], int(match[2])) if match else None
+
+
+def array_or_job(job: str) -> str:
+    """The id under which its request was made."""
+    return parts[0] if (parts := split_task_id(job)) else job
 
 
 def _range(text: str, part: str) -> range:

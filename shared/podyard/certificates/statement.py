@@ -87,6 +87,10 @@ def statement(job: JobRecord, attempt: Attempt, report: Report, public_key: str)
     }
     if attempt.entered:
         predicate["entered"] = True
+    if grant.preemptible:
+        predicate["preemptible"] = True
+    if job.submitted.array:
+        predicate |= {"array": job.submitted.array, "index": job.submitted.index}
     files = [{"name": name, "digest": _digest(f.digest)} for name, f in subjects(report).items()]
     return _encode(
         {

@@ -142,15 +142,25 @@ class Fleet(Struct, frozen=True):
     seller: Seller | None = None
     volumes: Volumes = Volumes()
     folders: dict[str, Folder] = {}
+    preemptible_prices: dict[str, Price] = {}
+    """Those that are not simply half."""
 
     def host_names(self) -> Iterator[str]:
         for block in self.blocks:
             yield from block.host_names()
 
-    def device_price(self, gpu: str, milli: int = WHOLE) -> Price:
+    def price(self, pool: str, *, preemptible: bool = False) -> Price:
+        if not preemptible:
+            return self.prices[pool]
+        return self.preemptible_prices.get(pool) or self.prices[pool].times(Fraction(1, 2))
+
+    def device_price(self, gpu: str, milli: int = WHOLE, *, preemptible: bool = False) -> Price:
         """The price of one device, or of a share: pro rata, and never more than the whole."""
-        whole, eighth = self.prices.get(gpu), self.prices.get(gpu + FRACTION)
+        whole, eighth = (
+            self.price(pool, preemptible=preemptible) if pool in self.prices else None
+            for pool in (gpu, gpu + FRACTION)
+        )
         if milli == WHOLE or eighth is None:
-            return self.prices[gpu].times(Fraction(milli, WHOLE))
+            return self.price(gpu, preemptible=preemptible).times(Fraction(milli, WHOLE))
         share = eighth.times(Fraction(milli, EIGHTH))
         return whole if whole and whole.cents_per_hour < share.cents_per_hour else share

@@ -56,6 +56,7 @@ class _Tax(_Table):
 
 class _Price(_Table):
     hourly: str | float
+    preemptible_hourly: str | float | None = None
     billed_by: Literal["second", "minute"] = "second"
 
 
@@ -156,11 +157,14 @@ def _resolve(file: _File) -> Fleet:
     gpus = catalogue.GPUS | dict(_gpu(*item) for item in file.gpus.items())
     machines = catalogue.MACHINES | dict(_machine(*item, gpus) for item in file.machines.items())
     prices: dict[str, Price] = {}
+    preemptible_prices: dict[str, Price] = {}
     priceable = gpus | {NONE: None}
     for name, table in file.prices.items():
-        pool, price = _price(name, table, priceable)
+        pool, price, lower = _price(name, table, priceable)
         if prices.setdefault(pool, price) is not price:
             raise Mistake(("prices", name), f"{pool!r} has a price already.")
+        if lower:
+            preemptible_prices[pool] = lower
 
     blocks: dict[str, Block] = {}
     hosts = cents_per_hour = 0
@@ -190,6 +194,7 @@ def _resolve(file: _File) -> Fleet:
         timezone=file.timezone,
         tax=Tax(file.tax.name, Decimal(f"{file.tax.percent:g}")) if file.tax else None,
         prices=prices,
+        preemptible_prices=preemptible_prices,
         gpus={machine.gpu: gpus[machine.gpu] for machine in used.values() if machine.gpu},
         machines=used,
         blocks=tuple(blocks.values()),
@@ -294,16 +299,28 @@ def _machine(name: str, table: object, gpus: dict[str, Gpu]) -> tuple[str, Machi
     return _name(name, place).lower(), Machine(entry.cpus, memory_mib, gpu, count)
 
 
-def _price(name: str, table: object, priceable: _Tables) -> tuple[str, Price]:
+def _price(name: str, table: object, priceable: _Tables) -> tuple[str, Price, Price | None]:
+    """The pool, its price, and any that is given for preemptible jobs."""
     place = ("prices", name)
     entry = _convert(table, _Price, place)
     base, suffix, rest = name.lower().partition(FRACTION)
     gpu = _look_up(base + rest, priceable, catalogue.ALIASES, "GPU", place)
+    quantum_s = QUANTA_S[entry.billed_by]
+    price = Price(_cents(entry.hourly, (*place, "hourly")), quantum_s)
+    if entry.preemptible_hourly is None:
+        return gpu + suffix, price, None
+    place_of_lower = (*place, "preemptible_hourly")
+    lower = Price(_cents(entry.preemptible_hourly, place_of_lower), quantum_s)
+    if lower.cents_per_hour > price.cents_per_hour:
+        raise Mistake(place_of_lower, "A preemptible job may not cost more than `hourly`.")
+    return gpu + suffix, price, lower
+
+
+def _cents(amount: str | float, place: Place) -> int:
     try:
-        cents = parse_cents(handwritten.plain_number(str(entry.hourly)))
-        return gpu + suffix, Price(cents, QUANTA_S[entry.billed_by])
+        return parse_cents(handwritten.plain_number(str(amount)))
     except PodyardError as error:
-        raise Mistake((*place, "hourly"), error.message) from None
+        raise Mistake(place, error.message) from None
 
 
 def _require_price(machine: Machine, prices: dict[str, Price], place: Place) -> None:

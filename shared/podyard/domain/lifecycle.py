@@ -9,18 +9,21 @@ from msgspec.structs import replace
 
 from podyard.base.units import Instant
 from podyard.messages import events as ev
-from podyard.messages.facts import LIVE, Checkpoint, Grant, Report, Signed, State
+from podyard.messages.facts import LIVE, Checkpoint, Grant, Materials, Report, Signed, State
 from podyard.messages.reasons import ReasonCode
 
 # What may befall a job in each state. A pair that is not here is a race that some writer lost, and
 # changes nothing.
 TRANSITIONS: dict[State, frozenset[type[ev.Event]]] = {
-    State.QUEUED: frozenset({ev.JobPlaced, ev.JobPromised, ev.JobWithdrawn}),
+    State.QUEUED: frozenset(
+        {ev.JobReleased, ev.JobBumped, ev.JobPromised, ev.JobPlaced, ev.ArrayCut, ev.JobWithdrawn}
+    ),
     State.STARTING: frozenset({ev.AttemptStarted, ev.AttemptClosed}),
     State.RUNNING: frozenset({ev.AttemptClosed}),
 }
 
 _MOVES = frozenset().union(*TRANSITIONS.values())
+_REMEMBERED_EXTENSIONS = 8
 _MAY_SETTLE = frozenset({ev.JobWithdrawn, ev.JobCharged, ev.JobCertified, ev.JobFaulted})
 
 
@@ -38,6 +41,9 @@ class Attempt(Struct, omit_defaults=True):
     rejection: str | None = None
     recall: str | None = None
     """Why the scheduler wants its hosts back."""
+    out_of_turn: bool = False
+    preempted: bool = False
+    extended: bool = False
     started_at: Instant | None = None
     rendezvous: tuple[str, int] | None = None
     halt: ev.GangHalted | None = None
@@ -100,6 +106,26 @@ class JobRecord(Struct, omit_defaults=True):
     checkpoint: Checkpoint | None = None
     """What its next attempt would start from."""
     kept: bool = False
+    released_at: Instant | None = None
+    turn: int | None = None
+    """If it awaited others: when it was let into the queue, and its number as of then."""
+    bumped_at: Instant | None = None
+    extensions: tuple[ev.JobExtended, ...] = ()
+    """The last few."""
+    cut: ev.ArrayCut | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self.submitted.awaits) and self.released_at is None
+
+    @property
+    def admitted_at(self) -> Instant:
+        return self.submitted_at if self.released_at is None else self.released_at
+
+    @property
+    def limit_s(self) -> int | None:
+        """What its owner has asked for, if anything."""
+        return self.extensions[-1].limit_s if self.extensions else self.submitted.request.limit_s
 
     @property
     def settled(self) -> bool:
@@ -137,6 +163,8 @@ class Jobs(Struct):
         job = self.live.get(event.job)
         if job is None or not _fold(job, event, at):
             return None
+        if type(event) is ev.JobReleased:
+            job.turn = self.count = self.count + 1
         if type(event) in _MAY_SETTLE and job.settled:
             del self.live[event.job]
         return job
@@ -154,13 +182,23 @@ def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
         return step is not None and step(job, attempt, event, at) is not False
     match event:
         case ev.JobPlaced():
-            job.attempts.append(Attempt(event.attempt, event.grant, at))
+            job.attempts.append(
+                Attempt(event.attempt, event.grant, at, out_of_turn=event.out_of_turn)
+            )
             job.state, job.reason, job.code = State.STARTING, None, None
         case ev.JobWithdrawn():
             job.state, job.reason, job.code = event.state, event.reason, event.code
             job.ended_at = at
         case ev.StopRequested():
             job.stop_reason = event.reason
+        case ev.JobReleased():
+            _release(job, event, at)
+        case ev.JobBumped():
+            job.bumped_at = at
+        case ev.JobExtended():
+            job.extensions = (*job.extensions, event)[-_REMEMBERED_EXTENSIONS:]
+        case ev.ArrayCut():
+            job.cut = job.cut or event
         case ev.FilesKept():
             job.kept = True
         case ev.JobFaulted():
@@ -168,6 +206,14 @@ def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
         case _:
             return kind is ev.JobPromised
     return True
+
+
+def _release(job: JobRecord, event: ev.JobReleased, at: Instant) -> None:
+    job.released_at = at
+    if event.inputs:
+        had = job.submitted.materials or Materials()
+        has = replace(had, inputs=had.inputs | event.inputs, bundles=had.bundles | event.bundles)
+        job.submitted = replace(job.submitted, materials=has)
 
 
 # Each step folds one event about an attempt, and returns False if that changes nothing.
@@ -210,8 +256,9 @@ def _abandon(_: JobRecord, attempt: Attempt, event: ev.AttemptAbandoned, __: Ins
     attempt.abandoned_by[event.worker] = event.has_ended
 
 
-def _extend(_: JobRecord, attempt: Attempt, event: ev.LimitExtended, __: Instant) -> None:
-    attempt.grant = replace(attempt.grant, limit_s=event.limit_s)
+def _extend(job: JobRecord, attempt: Attempt, event: ev.LimitExtended, _: Instant) -> None:
+    attempt.grant = attempt.grant.extended_to(event.limit_s, job.submitted.request.task)
+    attempt.extended = True
 
 
 def _stand(_: JobRecord, attempt: Attempt, event: ev.InstanceStood, __: Instant) -> bool:
@@ -279,6 +326,7 @@ _WHILE_OPEN: dict[type[ev.Event], _Step] = {
     ev.AttemptRejected: _note("rejection", attrgetter("reason")),
     ev.AttemptStarted: _start,
     ev.AttemptRecalled: _note("recall", attrgetter("reason")),
+    ev.AttemptPreempted: _note("preempted"),
     ev.GangHalted: _note("halt", lambda event: event),
     ev.LimitExtended: _extend,
     ev.InstanceStood: _stand,

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from podyard.base.money import Price, Tax
 from podyard.base.shapes import Shape
@@ -293,6 +294,10 @@ class Grant(Fact, frozen=True):
     def ranks_of(self, task: Task | GroupInstance) -> tuple[Instance, ...]:
         """The instances on which something runs, in the order of their ranks."""
         return self.instances if task.on_each_host else self.instances[:1]
+
+    def extended_to(self, limit_s: int, task: Task | GroupInstance) -> "Grant":
+        """A limit that its owner chose is no longer one that the balance set."""
+        return replace(self, limit_s=limit_s, cut_short=self.cut_short and task.endless)
 
     @property
     def hosts(self) -> list[str]:

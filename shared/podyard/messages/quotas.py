@@ -22,8 +22,8 @@ class Caps(Fact, frozen=True):
     """What has been set for one holder. A cap of None is lifted, whatever the default is."""
 
     devices: dict[str, int | None] = {}
-    longest_s: int | None | UnsetType = UNSET
-    monthly_cents: int | None | UnsetType = UNSET
+    longest_s: int | UnsetType | None = UNSET
+    monthly_cents: int | UnsetType | None = UNSET
 
 
 class _Changes(Strict, frozen=True, kw_only=True):
@@ -33,8 +33,8 @@ class _Changes(Strict, frozen=True, kw_only=True):
         dict[_Text, Annotated[int, Meta(ge=0, le=10**9)] | _Inherit | None], Meta(max_length=100)
     ] = {}
     """By type, or `all`."""
-    longest_s: Annotated[int, Meta(ge=1, le=YEAR_S)] | _Inherit | None | UnsetType = UNSET
-    monthly_cents: Annotated[int, Meta(ge=0, le=10**12)] | _Inherit | None | UnsetType = UNSET
+    longest_s: Annotated[int, Meta(ge=1, le=YEAR_S)] | _Inherit | UnsetType | None = UNSET
+    monthly_cents: Annotated[int, Meta(ge=0, le=10**12)] | _Inherit | UnsetType | None = UNSET
 
 
 class SetOrgQuota(_Changes, frozen=True, kw_only=True):

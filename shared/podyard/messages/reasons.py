@@ -12,7 +12,6 @@ class ReasonCode(StrEnum):
     DEVICES = "devices"
     SCATTERED = "scattered"
     AHEAD = "ahead"
-    PRIORITY = "priority"
     BOOKING = "booking"
     BOOKING_NOT_BEGUN = "booking_not_begun"
     GROUP_INSTANCES = "group_instances"

@@ -81,9 +81,10 @@ class Order(Struct, omit_defaults=True):
     rendezvous: tuple[str, int] | None = None
     halt: Ending | None = None
     limit_s: int | None = None
+    """If it may have grown since the assignment."""
     stood_s: float = 0.0
     closed_s: int = 0
-    """These three are an endless job's, whose limit grows."""
+    """These two are an endless job's."""
     evidence: dict[str, Signed] = {}
     reports: dict[str, Report] = {}
     """A gang's lead gets its peers' evidence for the certificate, and their reports."""

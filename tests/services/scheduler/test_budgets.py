@@ -88,7 +88,6 @@ def test_jobs_of_many_priorities_all_run_in_their_order():
     priorities = random.Random(0).sample(range(1, 1000), 300)
     ids = queue(yard, [{"priority": priority} for priority in priorities])
     by_priority = [job for _, job in sorted(zip(priorities, ids, strict=True), reverse=True)]
-    assert "behind its org's jobs of the same size" in yard.job(by_priority[-1]).reason
 
     yard.write(ev.HostsResumed(hosts))
     for event in yard.cores[1].decide(yard.now):
@@ -199,7 +198,7 @@ def test_a_search_that_is_cut_short_goes_on_where_it_stopped(wanted, monkeypatch
     expected = [
         event.job
         for event in submitted
-        if event.org == "demo" and asked.matches(yard.job(event.job).state, event.request)
+        if event.org == "demo" and asked.matches(yard.job(event.job).state, event.user, event.request)
     ]
     pages = all_pages(yard, **wanted)
     assert [job.id for page in pages for job in page.jobs] == expected

@@ -206,7 +206,7 @@ def picture(plan):
         for place, s in plan.timeline.stocks.items()
         if s.hosts or s.withheld
     }
-    choices = {job: ticket.choices for job, ticket in plan._tickets.items()}
+    choices = {job: ticket.choices for job, ticket in plan.tickets.items()}
     return stocks, choices, plan.timeline._workers
 
 

@@ -34,11 +34,11 @@ def named(job):
 def plant_bugs(service):
     if service == "scheduler":
         from podyard_scheduler.attempts import closing
-        from podyard_scheduler.planning import dispatch, planner
+        from podyard_scheduler.planning import dispatch, fitting, outlook
 
         plant(dispatch.Dispatcher, "_enqueue", lambda _, job: named(job))
-        plant(dispatch.Dispatcher, "reason", lambda _, job: named(job))
-        plant(planner.Planner, "_try_offer", lambda _, t, *__: t.priority == 7 and "_try_offer")
+        plant(outlook.Outlook, "reason", lambda _, job: named(job))
+        plant(fitting.Fitter, "_try_offer", lambda _, t, *__: t.priority == 7 and "_try_offer")
         plant(closing, "close", lambda job, *_: named(job))
     elif service == "attestation":
         from podyard_attestation.core import Attestation

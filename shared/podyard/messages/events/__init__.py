@@ -10,6 +10,7 @@ from podyard.messages.events.bookings import *  # noqa: F403
 from podyard.messages.events.capacity import *  # noqa: F403
 from podyard.messages.events.debits import *  # noqa: F403
 from podyard.messages.events.jobs import *  # noqa: F403
+from podyard.messages.events.quotas import *  # noqa: F403
 from podyard.messages.events.storage import *  # noqa: F403
 from podyard.messages.events.workers import *  # noqa: F403
 

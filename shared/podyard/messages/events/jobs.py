@@ -6,6 +6,7 @@ from podyard.base.units import Instant
 from podyard.hardware.names import Ask
 from podyard.messages.events.base import AttemptEvent, Event, JobEvent
 from podyard.messages.facts import (
+    Bundle,
     File,
     Grant,
     Materials,
@@ -32,6 +33,20 @@ class JobSubmitted(JobEvent, frozen=True):
     unranked: bool = False
     """Its `asks` are equally good, and not an order of preference."""
     payload: Payload | None = None
+    awaits: dict[str, bool] = {}
+    """The jobs that must end before it may run, each with whether it must have succeeded."""
+    array: str | None = None
+    index: int | None = None
+    """The array that it is a job of, whose payload it shares, and its index there."""
+
+    @property
+    def is_array(self) -> bool:
+        """It is never placed. Each of its jobs is submitted in its turn, and it ends after them."""
+        return self.request.array is not None
+
+    def payload_files(self) -> list[File]:
+        """Those that it keeps in the store."""
+        return self.payload.files() if self.payload and self.array is None else []
 
     @property
     def instance(self) -> GroupInstance | None:
@@ -56,6 +71,33 @@ class JobSubmitted(JobEvent, frozen=True):
         return Event.summary(self) | {"task": self.request.task.kind, "gpu": asked}
 
 
+class JobReleased(JobEvent, frozen=True):
+    """What it awaited has ended, and has left these inputs for it. Its wait counts from now."""
+
+    inputs: dict[str, dict[str, File]] = {}
+    bundles: dict[str, tuple[Bundle, ...]] = {}
+
+
+class JobBumped(JobEvent, frozen=True):
+    """The operator puts it ahead of all that waits."""
+
+
+class JobExtended(JobEvent, frozen=True):
+    """The limit of its attempts from now on. An open one gets it by `LimitExtended`."""
+
+    limit_s: int
+    user: str
+    key: str | None = None
+
+
+class ArrayCut(JobEvent, frozen=True):
+    """No more of its jobs are submitted. They count as having ended in this state, as it will."""
+
+    state: State
+    reason: str
+    code: ReasonCode | None = None
+
+
 class JobPromised(JobEvent, frozen=True):
     """The job heads its queue, and no later job may delay it past `start`. None takes that back."""
 
@@ -64,6 +106,8 @@ class JobPromised(JobEvent, frozen=True):
 
 class JobPlaced(AttemptEvent, frozen=True):
     grant: Grant
+    out_of_turn: bool = False
+    """It is preemptible, and has passed another that is. So it gives way to that one too."""
 
     def summary(self) -> dict[str, Any]:
         return Event.summary(self) | {"gpu": str(self.grant.ask), "host": self.grant.hosts[0]}
@@ -73,6 +117,8 @@ class StopRequested(JobEvent, frozen=True):
     """Asks the lead worker to end a placed job. The job is never tried again."""
 
     reason: str
+    user: str | None = None
+    """Who asked, if anyone did."""
 
 
 class StopOrdered(Event, frozen=True):
@@ -81,12 +127,22 @@ class StopOrdered(Event, frozen=True):
     org: str
     labels: dict[str, str]
     reason: str
+    user: str | None = None
+    only_own: bool = False
+    """It is for that user's own jobs alone."""
 
 
 class AttemptRecalled(AttemptEvent, frozen=True):
     """Asks the attempt's workers to end it as `interrupted`, so that it runs again."""
 
     reason: str
+
+
+class AttemptPreempted(AttemptEvent, frozen=True):
+    """Asks the attempt's workers to end it as `preempted`."""
+
+    wanted_by: str
+    """A job or a booking, which may be another org's."""
 
 
 class AttemptEntered(AttemptEvent, frozen=True):
@@ -96,7 +152,7 @@ class AttemptEntered(AttemptEvent, frozen=True):
 
 
 class LimitExtended(AttemptEvent, frozen=True):
-    """Gives a group's instance a longer limit, and adds `ticks` to its hold."""
+    """Gives an open attempt a longer limit, and adds `ticks` to its hold."""
 
     limit_s: int
     ticks: int
@@ -109,12 +165,14 @@ class StretchClosed(AttemptEvent, frozen=True):
 
 
 class JobWithdrawn(JobEvent, frozen=True):
-    """Ends a job that is in the queue."""
+    """Ends a job that is in the queue, or an array whose jobs have all settled."""
 
     state: State
     reason: str
     code: ReasonCode | None = None
     """If it says more than the state does."""
+    user: str | None = None
+    """Who stopped it, if anyone did."""
 
 
 class AttemptClosed(AttemptEvent, frozen=True):

@@ -1,0 +1,177 @@
+"""What a job's org can pay for, and what its quotas let it have.
+
+The devices and the money that a job is sure to get soon are *reserved*, so that the other jobs of
+its org cannot break its promise. And a job that has waited long for either *saves* for it: the
+others must then leave it enough, or a stream of small jobs would keep a large one out for ever.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from podyard.base.units import YEAR_S, Instant
+from podyard_scheduler.admission.credit import Credit
+from podyard_scheduler.admission.quotas import Breach, Holder, Holding, Quotas, Want
+from podyard_scheduler.intake.offers import Offer
+from podyard_scheduler.placement.host import NEVER
+from podyard_scheduler.placement.stock import Obstacle
+from podyard_scheduler.planning.policies import DAY_S
+from podyard_scheduler.planning.queue import Ticket
+
+_QUOTA_PATIENCE_S = 3600
+
+
+class _Saver(NamedTuple):
+    ticket: Ticket
+    want: Want
+    by: Instant
+    """When all that it waits for will have ended. A job that ends sooner is not in its way."""
+
+
+class Allowances:
+    def __init__(self, credit: Callable[[str], Credit], quotas: Quotas | None = None) -> None:
+        self._credit, self._quotas = credit, quotas
+        self._saving: dict[str, tuple[Ticket, int]] = {}
+        """For an org, a job that has waited a day for credit, and what its others must leave."""
+        self._savers: dict[Holder, _Saver] = {}
+        self._reservations: dict[str, tuple[Want, int]] = {}
+        self._reserved: defaultdict[Holder, Holding] = defaultdict(Holding)
+        self._reserved_ticks = Counter[str]()
+
+    def limit_s(self, ticket: Ticket, offer: Offer, now: Instant) -> int | Obstacle:
+        """The limit that the job would get on this offer, or what stands against it."""
+        if (limit_s := self._covered_s(ticket, offer)) is None:
+            return Obstacle.BALANCE
+        if breach := self._breach(ticket, offer, limit_s, now):
+            self._save_quota(ticket, breach, now)
+            return Obstacle.USER_QUOTA if breach.holder.user else Obstacle.ORG_QUOTA
+        if self._can_hold(ticket, ticks := offer.price.ticks_for(limit_s)):
+            return limit_s
+        if ticket.since < now - DAY_S and not ticket.endless:
+            self._saving.setdefault(ticket.org, (ticket, ticks))
+        return Obstacle.HOLDS
+
+    def breach(self, ticket: Ticket, now: Instant) -> Breach | None:
+        """The quota that keeps a job from its first offer, if one keeps it from every offer."""
+        if ticket.id in self._reservations:
+            return None
+        first = None
+        for offer in ticket.choices.offers:
+            limit_s = self._covered_s(ticket, offer) or ticket.length_s
+            if (breach := self._breach(ticket, offer, limit_s, now)) is None:
+                return None
+            first = first or breach
+        return first
+
+    def lack_of_credit(self, ticket: Ticket) -> Obstacle | None:
+        lack = Obstacle.BALANCE
+        for offer in ticket.choices.offers:
+            if (limit_s := self._covered_s(ticket, offer)) is not None:
+                if self._can_hold(ticket, offer.price.ticks_for(limit_s)):
+                    return None
+                lack = Obstacle.HOLDS
+        return lack
+
+    def breach_by(self, org: str, user: str, want: Want) -> Breach | None:
+        """The quota that a booking or an extension would pass."""
+        assert self._quotas
+        breaches = (
+            self._quotas.breach(holder, want, self._reserved.get(holder))
+            for holder in self._quotas.caps(org, user)
+        )
+        return next(filter(None, breaches), None)
+
+    def reserve(
+        self, ticket: Ticket, offer: Offer, limit_s: int, now: Instant, *, with_credit: bool
+    ) -> None:
+        """Credit is set aside only for a job that is about to start."""
+        if with_credit or (self._quotas and self._quotas.caps(ticket.org, ticket.user)):
+            want = _want(ticket, offer, limit_s, now)
+            self._reservations[ticket.id] = want, want.ticks if with_credit else 0
+            self._count(ticket, +1)
+
+    def release(self, ticket: Ticket) -> None:
+        if ticket.id in self._reservations:
+            self._count(ticket, -1)
+            del self._reservations[ticket.id]
+
+    @contextmanager
+    def without(self, ticket: Ticket) -> Iterator[None]:
+        """As if nothing were reserved for this job."""
+        is_reserved = ticket.id in self._reservations
+        if is_reserved:
+            self._count(ticket, -1)
+        yield
+        if is_reserved:
+            self._count(ticket, +1)
+
+    def forget(self, ticket: Ticket) -> None:
+        """It has left the queue."""
+        self.release(ticket)
+        if self._saving and self._saving.get(ticket.org, (None,))[0] is ticket:
+            del self._saving[ticket.org]
+        for holder in Holder.both(ticket.org, ticket.user) if self._savers else ():
+            if self._savers.get(holder, (None,))[0] is ticket:
+                del self._savers[holder]
+
+    def stop_saving(self) -> None:
+        """A quota has changed, and may now be less than what is saved for."""
+        self._savers.clear()
+
+    def _count(self, ticket: Ticket, sign: int) -> None:
+        want, ticks = self._reservations[ticket.id]
+        self._reserved_ticks[ticket.org] += sign * ticks
+        for holder in Holder.both(ticket.org, ticket.user) if ticket.has_quotas else ():
+            self._reserved[holder].add(want, sign)
+
+    def _covered_s(self, ticket: Ticket, offer: Offer) -> int | None:
+        """A job that names no limit gets what the balance covers, within any quota of length."""
+        if not offer.price.cents_per_hour:
+            limit_s: int | None = YEAR_S if ticket.endless else ticket.length_s
+        else:
+            limit_s = self._credit(ticket.org).limit_s(offer.price, ticket.asked_s)
+        if (
+            limit_s
+            and self._quotas
+            and ticket.has_quotas
+            and not (ticket.asked_s or ticket.endless)
+        ):
+            return min(limit_s, self._quotas.longest_s(ticket.org, ticket.user))
+        return limit_s
+
+    def _can_hold(self, ticket: Ticket, ticks: int) -> bool:
+        if not ticks:
+            return True
+        saver, saved_ticks = self._saving.get(ticket.org, (ticket, 0))
+        others = self._reserved_ticks[ticket.org] + (0 if saver is ticket else saved_ticks)
+        return self._credit(ticket.org).can_hold(ticks + others)
+
+    def _breach(self, ticket: Ticket, offer: Offer, limit_s: int, now: Instant) -> Breach | None:
+        quotas = self._quotas
+        if not (quotas and ticket.has_quotas and (caps := quotas.caps(ticket.org, ticket.user))):
+            return None
+        want = _want(ticket, offer, limit_s, now)
+        for holder in caps:
+            aside, saver = self._reserved.get(holder), self._savers.get(holder)
+            if saver and saver.ticket is not ticket and want.end > saver.by:
+                aside = aside.copy() if aside else Holding()
+                aside.add(saver.want._replace(ticks=0))
+            if breach := quotas.breach(holder, want, aside):
+                return breach
+        return None
+
+    def _save_quota(self, ticket: Ticket, breach: Breach, now: Instant) -> None:
+        assert self._quotas
+        has_waited = ticket.since < now - _QUOTA_PATIENCE_S and not ticket.endless
+        if not has_waited or not breach.is_of_devices or breach.holder in self._savers:
+            return
+        if (by := self._quotas.room_by(breach)) < NEVER:
+            self._savers[breach.holder] = _Saver(ticket, breach.want, by)
+
+
+def _want(ticket: Ticket, offer: Offer, limit_s: int, now: Instant) -> Want:
+    ticks = offer.price.ticks_for(limit_s)
+    if ticket.endless:
+        return Want.of(offer.ask, ticks, now, None)
+    return Want.of(offer.ask, ticks, now, limit_s, preemptible=ticket.preemptible)
