@@ -13,8 +13,8 @@ from podyard.domain.roster import ABOUT_THE_ROSTER
 from podyard.domain.sealing import Sealer
 from podyard.messages import events as ev
 from podyard.messages.api import Endpoint
-from podyard_scheduler.admission.debits import Debits
 from podyard_scheduler.admission.arrays import Arrays
+from podyard_scheduler.admission.debits import Debits
 from podyard_scheduler.admission.dependencies import Dependencies
 from podyard_scheduler.admission.quota_requests import QuotaRequests
 from podyard_scheduler.admission.quotas import Quotas

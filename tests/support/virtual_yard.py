@@ -19,6 +19,7 @@ from podyard.messages import api, work
 from podyard.messages import events as ev
 from podyard.messages.api import OPERATOR, Caller
 from podyard.messages.facts import Enrolment
+from podyard.messages.requests import ListJobs
 from podyard.runtime.calls import encode_reply
 from podyard_attestation.core import Attestation
 from podyard_billing.core import Billing
@@ -73,10 +74,12 @@ class VirtualYard:
             now = lambda: Now(self.now, self.now)  # noqa: E731
             self.workers[event.worker] = self._worker_type(event.worker, event.incarnation, now)
 
-    def ask(self, endpoint, org="demo", **request):
-        """The reply, as a client would read it."""
-        caller = Caller(org, "admin", "admin") if endpoint.role else OPERATOR
-        if "org" in endpoint.request.__struct_fields__:
+    def ask(self, endpoint, org="demo", by="admin", **request):
+        """The reply, as a client would read it. Any user but `admin` is a member."""
+        caller = (
+            Caller(org, by, "admin" if by == "admin" else "member") if endpoint.role else OPERATOR
+        )
+        if "org" in endpoint.request.__struct_fields__ and endpoint.request is not ListJobs:
             request["org"] = org
         reply = self.handle(endpoint, caller, convert(request, endpoint.request))
         self._settle()
@@ -105,6 +108,10 @@ class VirtualYard:
     def add_org(self, org, credit="1000"):
         self.ask(api.ADD_ORG, org, user="admin", role="admin", public_key=org)
         self.ask(api.ADD_CREDIT, org, cents=parse_cents(credit), key="first")
+
+    def add_users(self, *users, org="demo"):
+        for user in users:
+            self.ask(api.ADD_USER, org, user=user, role="member", public_key=f"{org}/{user}")
 
     def submit(self, seconds, gpu="l4", org="demo", **fields):
         task = {"kind": "sleep", "seconds": seconds}

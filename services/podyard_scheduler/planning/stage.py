@@ -6,8 +6,8 @@ from podyard.base.units import Instant
 from podyard.domain.lifecycle import JobRecord
 from podyard.domain.roster import ABOUT_THE_ROSTER
 from podyard.messages import events as ev
-from podyard_scheduler.admission.stage import MOVES_CREDIT
 from podyard_scheduler.admission.quotas import Quotas
+from podyard_scheduler.admission.stage import MOVES_CREDIT
 from podyard_scheduler.budget import Stopwatch
 from podyard_scheduler.intake.offers import Offers
 from podyard_scheduler.placement.host import NEVER

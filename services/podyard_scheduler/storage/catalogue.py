@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import task_id_range
 from podyard.base.units import MIB, Instant, format_size
 from podyard.config.fleet import Limits
 from podyard.domain.lifecycle import JobRecord
@@ -13,7 +14,6 @@ from podyard.domain.payloads import INLINE_BYTES, SECRETS, UPLOADS
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
 from podyard.messages.facts import File, Materials
-from podyard.base.indexes import task_id_range
 from podyard.messages.programs import Usage
 from podyard.messages.tasks import Command
 from podyard_scheduler.stage import Settled, Stage, on, on_job

@@ -198,7 +198,8 @@ def test_a_search_that_is_cut_short_goes_on_where_it_stopped(wanted, monkeypatch
     expected = [
         event.job
         for event in submitted
-        if event.org == "demo" and asked.matches(yard.job(event.job).state, event.user, event.request)
+        if event.org == "demo"
+        and asked.matches(yard.job(event.job).state, event.user, event.request)
     ]
     pages = all_pages(yard, **wanted)
     assert [job.id for page in pages for job in page.jobs] == expected

@@ -16,6 +16,7 @@ from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.facts import Enrolment
 from podyard.messages.reasons import ReasonCode
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.placement.stock import Stock
 from podyard_scheduler.planning.dispatch import Dispatcher
 from podyard_scheduler.planning.mix import Mix
@@ -214,7 +215,7 @@ def rebuilt(yard):
     scheduler = yard.cores[1]
     state = msgspec.json.decode(msgspec.json.encode(scheduler.state), type=scheduler.state_type)
     offers = plan_of(yard).offers
-    return Dispatcher(state, offers, Mix(offers.layout), FairShare, lambda: 0)
+    return Dispatcher(state, offers, Mix(offers.layout), Quotas(state), FairShare, lambda: 0)
 
 
 @pytest.mark.parametrize("seed", range(8))
