@@ -14,9 +14,10 @@ def test_the_promises_hold_through_storms():
         simulate(int(seed))
         return
     written = sum(map(simulate, range(30)), Counter())
-    outcomes = "succeeded", "stopped", "timed_out", "lost"
+    outcomes = "succeeded", "stopped", "timed_out", "lost", "preempted"
+    turns = "JobReleased", "JobExtended", "JobBumped", "ArrayCut", "QuotaSet"
     money = "StretchCharged", "CreditDebited", "ChargeRefunded", "BookingOutage", "BookingRefunded"
-    for kind in ("fenced", "WorkerLost", *money, *outcomes):
+    for kind in ("fenced", "WorkerLost", *money, *turns, *outcomes):
         assert written[kind], f"the storms never led to {kind}"
 
 

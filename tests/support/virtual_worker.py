@@ -71,6 +71,11 @@ class SleepingWorker:
         has_ranks = self.shift.worker in attempt.ranked_workers
         return getattr(attempt.job.request.task, "seconds", None) if has_ranks else None
 
+    def end_in(self, attempt, seconds):
+        """It has been told to end, and takes its time."""
+        if (ends_s := self._wakings.pop((attempt, Ran), None)) is not None:
+            self._wakings[attempt, Failed] = min(ends_s, self._now().paid_s + seconds)
+
     # The executor's part
 
     def perform(self, attempt, step):
@@ -100,8 +105,8 @@ class SleepingWorker:
                 done(Collected(attempt.ending))
 
     def drop(self, attempt):
-        self._wakings.pop((attempt, Ran), None)
-        self._wakings.pop((attempt, Alarm), None)
+        for event in (Ran, Failed, Alarm):
+            self._wakings.pop((attempt, event), None)
 
     def keep_only(self, present):
         pass

@@ -74,10 +74,12 @@ class VirtualYard:
             now = lambda: Now(self.now, self.now)  # noqa: E731
             self.workers[event.worker] = self._worker_type(event.worker, event.incarnation, now)
 
-    def ask(self, endpoint, org="demo", by="admin", **request):
+    def ask(self, endpoint, org="demo", asker="admin", **request):
         """The reply, as a client would read it. Any user but `admin` is a member."""
         caller = (
-            Caller(org, by, "admin" if by == "admin" else "member") if endpoint.role else OPERATOR
+            Caller(org, asker, "admin" if asker == "admin" else "member")
+            if endpoint.role
+            else OPERATOR
         )
         if "org" in endpoint.request.__struct_fields__ and endpoint.request is not ListJobs:
             request["org"] = org

@@ -6,6 +6,7 @@ It shares no logic with the cores that wrote the journal, so a mistake in one of
 from collections import Counter
 from dataclasses import dataclass, field
 
+from podyard.domain.audit_of_turns import TurnsAudit
 from podyard.hardware.catalogue import WHOLE
 from podyard.messages import events as ev
 from podyard.messages.facts import FREE, LIVE, Grant
@@ -77,6 +78,7 @@ class Audit:
         self._refund_keys: dict[str, str] = {}
         self._used_once: set[tuple[str, ...]] = set()
         self._log_size = 0
+        self._turns = TurnsAudit(self._require)
 
     def unsettled(self) -> set[tuple[str, int]]:
         """Attempts that are closed, and still await a charge or a certificate."""
@@ -87,6 +89,7 @@ class Audit:
 
     def apply(self, seq: int, event: ev.Event) -> None:
         self._seq = seq
+        self._turns.apply(event)
         match event:
             case ev.JobSubmitted():
                 self.jobs += 1

@@ -46,10 +46,13 @@ class Hold(NamedTuple):
     end: float
 
 
-def play(seed, steps=70, to_the_limit=False):
+def play(seed, steps=70, to_the_limit=False, sharing=False):
     yard, draw = VirtualYard(FLEET, "10000000"), random.Random(seed)
     for org in ORGS[1:]:
         yard.add_org(org, "10000000")
+    if sharing:
+        yard.ask(api.SET_ORG_QUOTA, "other", devices={"all": 64})
+        yard.ask(api.SET_USER_QUOTA, user="default", devices={"all": 32})
     gpus, jobs, bookings = POOLS[seed % len(POOLS)], [], []
     for _ in range(steps):
         org, gpu, limit_s = draw.choice(ORGS), draw.choice(gpus), draw.randint(1, 30) * 60
@@ -67,6 +70,9 @@ def play(seed, steps=70, to_the_limit=False):
                 yard.ask(api.STOP_BOOKING, org, id=booking)
             elif action < 0.2:
                 yard.restart_scheduler()
+            elif sharing and action < 0.28 and jobs:
+                org, job = draw.choice(jobs)
+                yard.ask(api.EXTEND, org, id=job, by_s=limit_s)
             else:
                 if action < 0.35 and bookings:
                     org, fields["booking"] = draw.choice(bookings)
@@ -74,10 +80,21 @@ def play(seed, steps=70, to_the_limit=False):
                 if draw.random() < 0.25:
                     fields["cpu"] = draw.choice([1, 60, 150])
                 fields["priority"] = draw.randint(0, 2) if org == "third" else 0
+                if sharing:
+                    fields |= sharing_fields(draw, [job for owner, job in jobs if owner == org])
                 seconds = limit_s if to_the_limit else draw.randint(1, limit_s)
                 jobs.append((org, yard.submit(seconds, gpu, org, limit_s=limit_s, **fields)))
         yard.advance(draw.choice([0, 0, 30, 120]))
     return yard, jobs
+
+
+def sharing_fields(draw, earlier):
+    fields = {"asker": draw.choice(["admin", "ada"]), "preemptible": draw.random() < 0.5}
+    if draw.random() < 0.15:
+        fields["array"] = draw.choice(["0-2", "0-4%2"])
+    if earlier and draw.random() < 0.15:
+        fields[draw.choice(["after", "after_any"])] = [draw.choice(earlier)]
+    return fields
 
 
 def journal(yard, *kinds):
@@ -92,7 +109,7 @@ def check_nothing_is_oversold(yard):
     sold, grants = Counter(), {}
     for event, _ in journal(yard, ev.JobPlaced, ev.AttemptClosed):
         sign = 1 if isinstance(event, ev.JobPlaced) else -1
-        grant = grants.setdefault(event.job, getattr(event, "grant", None))
+        grant = grants.setdefault((event.job, event.attempt), getattr(event, "grant", None))
         machine = MACHINES[grant.instance_type]
         for each in grant.instances:
             amounts = dict.fromkeys(each.devices, (each.milli, 1000))
@@ -137,7 +154,7 @@ def check_the_slice_is_contiguous(grant):
 def check_promises_are_kept(yard):
     """Only an org's own job of higher priority may take a promise away."""
     starts = {event.job: at for event, at in journal(yard, ev.JobPlaced, ev.JobWithdrawn)}
-    promises = [event for event, _ in journal(yard, ev.JobPromised) if event.org != "third"]
+    promises = [e for e, _ in journal(yard, ev.JobPromised) if e.org != "third" and e.start]
     assert promises
     in_bookings = {e.job for e, _ in journal(yard, ev.JobSubmitted) if e.request.booking}
     for promise in promises:
@@ -157,21 +174,23 @@ def check_bookings_are_kept(yard):
         for e, _ in journal(yard, ev.BookingMade)
     }
     inside = {e.job: e.request.booking for e, _ in journal(yard, ev.JobSubmitted)}
-    ends = {event.job: at for event, at in journal(yard, ev.AttemptClosed)}
+    ends = {(e.job, e.attempt): at for e, at in journal(yard, ev.AttemptClosed)}
     holds = [hold for hold in booked.values() if hold.start < hold.end]
     for event, at in journal(yard, ev.JobPlaced):
+        end = ends[event.job, event.attempt]
         if booking := booked.get(inside[event.job]):
-            assert booking.start <= at <= ends[event.job] <= booking.end
-        elif at < ends[event.job]:
-            holds.append(Hold(event.job, event.grant, at, ends[event.job]))
+            assert booking.start <= at <= end <= booking.end
+        elif at < end:
+            holds.append(Hold(event.job, event.grant, at, end))
     for a, b in combinations(holds, 2):
         if a.start < b.end and b.start < a.end and devices(a.grant) & devices(b.grant):
             assert a.grant.ask.milli + b.grant.ask.milli <= 1000, (a, b)
 
 
+@pytest.mark.parametrize("sharing", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_guarantee_holds(seed):
-    yard, jobs = play(seed, to_the_limit=seed % 3 == 0)
+def test_every_guarantee_holds(seed, sharing):
+    yard, jobs = play(seed, to_the_limit=seed % 3 == 0, sharing=sharing)
     yard.advance(3 * DAY)
     assert all(yard.job(job, org).settled for org, job in jobs)
 
@@ -186,7 +205,7 @@ def test_every_guarantee_holds(seed):
 
     assert all(pool.free == pool.total for pool in yard.ask(api.POOLS).pools)
     for everything in ("h100:48", "v5litepod-64", "v5p-256"):
-        assert yard.job(yard.submit(1, everything)).state == "running"
+        assert yard.job(yard.submit(1, everything, "third"), "third").state == "running"
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,5 +1,7 @@
 """What tenants and the operator do during a storm, and what must hold once it has passed."""
 
+from collections import Counter
+
 from podyard.base.errors import PodyardError
 from podyard.base.money import TICKS_PER_CENT
 from podyard.base.units import to_datetime
@@ -31,7 +33,7 @@ def simulate(seed, *, faults=True, unfenced=()):
 class _Scenario:
     def __init__(self, world):
         self._world, self._yard, self._chance = world, Yard(world), world.chance
-        self._jobs = []
+        self._jobs, self._arrays = [], []
         self._busy = 0
         self._last_refusal = None
 
@@ -77,6 +79,8 @@ class _Scenario:
         self._begin(self._debits(org))
         if org == "rich":
             self._begin(self._booking(org))
+            self._begin(self._sweep_and_chain(org))
+            self._begin(self._quota(org))
             self._begin(self._group(org, self._grouped_job(org)))
 
     def _pause(self, most_s=_STORM_S / 2):
@@ -107,6 +111,38 @@ class _Scenario:
             yield from self._until_granted(api.STOP_BOOKING, org, id=booking.id)
         yield from self._refunds(booking.id)
         yield 120
+
+    def _quota(self, org):
+        yield self._pause()
+        most = self._chance.choice([8, 17, 30])
+        yield from self._until_granted(api.SET_ORG_QUOTA, org, devices={"all": most})
+        yield self._pause()
+        yield from self._until_granted(api.SET_ORG_QUOTA, org, devices={"all": None})
+        yield 2 * _STORM_S  # A delayed copy of the first may land after that.
+        yield from self._yard.ask(api.SET_ORG_QUOTA, org, devices={"all": None})
+
+    def _sweep_and_chain(self, org):
+        """The sweep fills the fleet, so the other jobs and the booking preempt it."""
+        chance = self._chance
+        yield self._pause(5)
+        request = {
+            "gpu": chance.choice(["l4", "h100:8"]),
+            "array": chance.choice(["0-3", "0-4%2"]),
+            "preemptible": chance.random() < 0.8,
+            "task": {"kind": "sleep", "seconds": chance.choice([1, 12])},
+        }
+        array = yield from self._yard.ask(api.SUBMIT, org, key="sweep", **request)
+        if isinstance(array, PodyardError):
+            return
+        awaited = chance.choice([array.id, f"{array.id}_3"])
+        self._begin(self._job(org, "next", 5, **{chance.choice(["after", "after_any"]): [awaited]}))
+        if chance.random() < 0.3:
+            yield self._pause()
+            yield from self._until_granted(api.STOP, org, id=chance.choice([array.id, awaited]))
+        while not array.settled:
+            yield 3
+            array = yield from self._until_granted(api.GET, org, id=array.id)
+        self._arrays.append(array)
 
     def _debits(self, org):
         """They race with placements, and some are more than `poor` has free."""
@@ -150,6 +186,7 @@ class _Scenario:
             "gpu": chance.choice(_GPUS) if org == "rich" else "l4",
             "limit_s": chance.choice([None, 4, 30]),
             "task": {"kind": "sleep", "seconds": run_s},
+            "preemptible": chance.random() < 0.2,
         }
         job = yield from self._yard.ask(api.SUBMIT, org, key=key, **request | fields)
         if isinstance(job, PodyardError):
@@ -157,6 +194,11 @@ class _Scenario:
         if chance.random() < 0.3:  # About when it ends, so that the two race.
             yield max(0, chance.gauss(run_s, 0.5))
             yield from self._until_granted(api.STOP, org, id=job.id)
+        elif chance.random() < 0.4:  # This races with its limit.
+            yield self._pause(5)
+            yield from self._yard.ask(api.EXTEND, org, id=job.id, by_s=10, key="more")
+        elif chance.random() < 0.2:
+            yield from self._yard.ask(api.BUMP, id=job.id)
         while not job.settled:
             yield 3
             job = yield from self._until_granted(api.GET, org, id=job.id)
@@ -171,6 +213,10 @@ class _Scenario:
             about = [event for event in events if getattr(event, "job", None) == job.id]
             assert job.charge_ticks == sum(e.ticks for e in about if isinstance(e, ev.JobCharged))
             assert job.certified == any(isinstance(e, ev.AttemptClosed) and e.ran for e in about)
+        for array in self._arrays:
+            jobs = (yield from self._yard.ask(api.LIST, array.org, array=array.id)).jobs
+            assert array.states == Counter(job.state for job in jobs)
+            assert array.charge_ticks == sum(job.charge_ticks for job in jobs)
         for org, cents in _CREDIT_CENTS.items():
             balance = yield from self._yard.ask(api.BALANCE, org)
             assert balance.held_ticks == 0
