@@ -47,8 +47,9 @@ class Want(NamedTuple):
     ticks: int
     asked_at: Instant
     length_s: int | None
-    """None if it is endless."""
     booked_from: Instant | None = None
+    until: Instant = NEVER
+    """Its end, if it has no length."""
 
     @classmethod
     def of(
@@ -68,7 +69,7 @@ class Want(NamedTuple):
 
     @property
     def end(self) -> Instant:
-        return NEVER if self.length_s is None else self.start + self.length_s
+        return self.until if self.length_s is None else self.start + self.length_s
 
 
 @dataclass(slots=True)

@@ -52,6 +52,13 @@ class Allowances:
             self._saving.setdefault(ticket.org, (ticket, ticks))
         return Obstacle.HOLDS
 
+    def may_promise(self, ticket: Ticket, offer: Offer, now: Instant, until: Instant) -> bool:
+        """A head counts against its quotas from now on, so beside every booking until it ends."""
+        if not (self._quotas and ticket.has_quotas and self._quotas.caps(ticket.org, ticket.user)):
+            return True
+        want = Want.of(offer.ask, 0, now, None)._replace(until=until)
+        return self.breach_by(ticket.org, ticket.user, want) is None
+
     def breach(self, ticket: Ticket, now: Instant) -> Breach | None:
         """The quota that keeps a job from its first offer, if one keeps it from every offer."""
         if ticket.id in self._reservations:

@@ -368,7 +368,9 @@ class Planner:
                 found = stock.earliest(
                     offer.need, offer.gang, now + soon_s, limit_s, exclusion=offer.exclusion
                 )
-            if found and found[0] < min(stock.closes, best.start if best else NEVER):
+            if not found or found[0] >= min(stock.closes, best.start if best else NEVER):
+                continue
+            if self._allowances.may_promise(ticket, offer, now, until=found[0] + limit_s):
                 start, hosts = found[0], mask_of([host.index for host, _ in found[1].seats])
                 best = Promise(offer.place, start, start + limit_s, offer.need, hosts)
         return best

@@ -155,7 +155,7 @@ def check_promises_are_kept(yard):
     """Only an org's own job of higher priority may take a promise away."""
     starts = {event.job: at for event, at in journal(yard, ev.JobPlaced, ev.JobWithdrawn)}
     promises = [e for e, _ in journal(yard, ev.JobPromised) if e.org != "third" and e.start]
-    assert promises
+    assert promises or any(journal(yard, ev.AttemptPreempted))
     in_bookings = {e.job for e, _ in journal(yard, ev.JobSubmitted) if e.request.booking}
     for promise in promises:
         if promise.job not in in_bookings:
