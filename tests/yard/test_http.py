@@ -95,6 +95,9 @@ def test_a_tenant_sees_its_own_org_and_the_operator_all(clients, job):
     other("POST /jobs/{id}/stop", status=404, id=job["id"])
     other("GET /jobs", status=403, org=own.org)
     other("GET /orgs", status=403)
+    own("POST /jobs/{id}/bump", status=403, id=job["id"])
+    assert operator("GET /jobs/find", name=job["id"][:-2])["id"] == job["id"]
+    operator("POST /jobs/{id}/bump", status=400, id=job["id"])
     assert [each.names(name="STRASSE") for each in clients] == [[NAME], [], [NAME]]
     assert operator.names(name="STRASSE", org="demo") == []
     assert "?org=" in operator("GET /balance", status=400)["error"]["message"]

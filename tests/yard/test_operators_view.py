@@ -9,6 +9,29 @@ from real_yard import sleep, until_state
 HOSTS = "syd-l40s/0/0", "syd-l40s/0/1"
 
 
+async def test_the_operator_lists_bumps_and_stops_any_orgs_jobs(yard):
+    org = yard.new_org()
+    async with yard.new_user(org, "ana") as ana, yard.client(org) as admin:
+        every_card = sleep(600, "t4:16", limit_s=600)
+        running = await until_state(ana, await ana.submit(every_card), "running")
+        first, urgent = await admin.submit(every_card), await ana.submit(every_card)
+
+        header, *rows = yard.cli("admin", "jobs", "--last", "3").stdout.splitlines()
+        assert header.split()[:3] == ["JOB", "ORG", "USER"]
+        assert [row.split()[:3] for row in rows] == [
+            [job.id, org, job.user] for job in (urgent, first, running)
+        ]
+        filters = "--org", org, "--user", "ana", "--state", "queued"
+        assert [job["id"] for job in yard.json("admin", "jobs", *filters)] == [urgent.id]
+
+        assert yard.json("admin", "bump", urgent.id[:-2])["id"] == urgent.id
+        (stopped,) = yard.json("admin", "stop", running.id[4:-2])
+        assert (stopped["state"], "operator" in stopped["reason"]) == ("stopped", True)
+        await until_state(ana, urgent, "running")
+        assert (await admin.stop(first.id)).attempts == 0
+        await ana.wait(await ana.stop(urgent.id))
+
+
 async def test_hosts_lists_what_still_runs_on_a_drained_one_and_why(yard):
     async with yard.client() as client:
         job = await until_state(client, await client.submit(sleep(600, "l40s")), "running")

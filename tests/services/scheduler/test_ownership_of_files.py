@@ -214,3 +214,34 @@ def test_only_an_admin_changes_the_resources_of_groups(yard):
     ask(yard, ADMIN, api.COMPUTE, method="DELETE", path="global/networks/lab")
     done = last(yard, ev.OperationDone).document
     assert (done["operationType"], done["user"]) == ("delete", "admin")
+
+
+def test_freeing_an_array_frees_its_jobs_in_steps_that_outlast_a_restart(yard):
+    array, other = run(yard, ANA, array="0-449"), run(yard, ANA, array="0-1")
+    yard.advance(60)
+    jobs = [f"{array}_{index}" for index in range(450)]
+    refused(yard, BEN, programs.FREE_STORAGE, jobs=[array])
+    refused(yard, BEN, programs.FREE_STORAGE, jobs=[jobs[1]])
+    ask(yard, ANA, programs.FREE_STORAGE, jobs=[jobs[1]])
+    assert [job for job in jobs if not has_files(yard, job)] == [jobs[1]]
+
+    yard.write(ev.StorageFreed("demo", (array,), uploads=False, user="ana"))
+    for event in yard.scheduler.decide(yard.now):
+        yard.write(event)
+        if isinstance(event, ev.ArrayFilesFreed):
+            break
+    assert sum(has_files(yard, job) for job in jobs) == 250
+    assert yard.scheduler.storage.usage("demo", yard.scheduler.limits).freeing == 1
+    yard.restart_scheduler()
+    assert not any(has_files(yard, job) for job in [array, *jobs])
+    assert has_files(yard, f"{other}_0")
+    assert ask(yard, ANA, programs.FREE_STORAGE, jobs=[other]).freeing == 0
+    assert not has_files(yard, f"{other}_0")
+
+
+def test_an_array_that_has_not_ended_is_not_freed(yard):
+    array = yard.submit(60, array="0-1%1")
+    yard.advance(90)
+    with pytest.raises(PodyardError, match="has not ended"):
+        yard.ask(programs.FREE_STORAGE, jobs=[array])
+    assert has_files(yard, f"{array}_0")
