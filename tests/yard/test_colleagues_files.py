@@ -14,7 +14,9 @@ async def test_a_member_frees_and_replaces_only_their_own(yard, tmp_path):
     async with yard.new_user(org, "ana") as ana, yard.new_user(org, "ben") as ben:
         as_ben = {"env": {"PODYARD_CREDS": str(yard.home.orgs / f"{org}.ben.creds")}}
         sweep = sleep(labels={"run": "sweep"})
-        anas, bens = [await each.wait(await each.submit(sweep)) for each in (ana, ben)]
+        anas = await ana.wait(await ana.submit(sweep))
+        array = await ben.wait(await ben.submit(sweep | {"array": "0-1"}))
+        bens = await ben.get(f"{array.id}_1")
         running = await ben.submit(sleep(600, labels={"run": "sweep"}))
         await asyncio.gather(ana.upload(big), ben.upload(big))
 
@@ -27,6 +29,7 @@ async def test_a_member_frees_and_replaces_only_their_own(yard, tmp_path):
             "Left alone: 1 job yet to end.",
             "This deletes the files of 1 job, and your uploads.",
         ]
+        assert bens.expires_at
         assert [bool((await ana.get(job.id)).expires_at) for job in (anas, bens)] == [True, False]
         assert (await ana.storage()).uploads == 3 * MIB
         assert (await ana.free_storage(uploads=True)).uploads == 0

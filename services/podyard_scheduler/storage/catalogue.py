@@ -42,7 +42,7 @@ class Storage(Stage):
         self.holdings = Holdings(db, state.stored_bytes, self.garbage)
         self.uploads = Uploads(db, self.holdings)
         self.images = Images(db, self.holdings, self.uploads)
-        db.execute("CREATE TABLE IF NOT EXISTS remains (job PRIMARY KEY, org, user, since, files)")
+        db.execute("CREATE TABLE IF NOT EXISTS remains (job PRIMARY KEY, org, since, files)")
         db.execute("CREATE INDEX IF NOT EXISTS unexpired ON remains (since) WHERE files NOT NULL")
         self._needed = Counter[tuple[str, str]]()
         """The org, and the digest or the folder, of all that live jobs are to read."""
@@ -128,8 +128,8 @@ class Storage(Stage):
             holdings.add_to_job(org, job.id, own_bytes)
         for folder in spare_checkpoint_folders(job):
             self.garbage.add_folder(org, folder)
-        row = job.id, org, job.submitted.user, since, remains.encode()
-        self._db.execute("INSERT INTO remains VALUES (?, ?, ?, ?, ?)", row)
+        row = job.id, org, since, remains.encode()
+        self._db.execute("INSERT INTO remains VALUES (?, ?, ?, ?)", row)
 
     def _need(self, job: JobRecord, change: int) -> None:
         needed, materials = [f.digest for f in job.submitted.given_files()], job.submitted.materials
@@ -182,16 +182,10 @@ class Storage(Stage):
             return Remains.decode(found[0]) if found[0] else None
         raise no_such_job(Caller(org, "", "viewer"), job_id)
 
-    def owner(self, org: str, job_id: str) -> str:
-        """Of a job that has settled."""
-        if found := self._one("user FROM remains WHERE job = ? AND org = ?", job_id, org):
-            return str(found[0])
-        raise no_such_job(Caller(org, "", "viewer"), job_id)
-
     def settled_in_array(self, array: str, after: str, most: int) -> list[str]:
         """The next of its jobs, in the order of their ids as text."""
         query = "SELECT job FROM remains WHERE job > ? AND job < ? ORDER BY job LIMIT ?"
-        bounds = max(after, f"{array}_"), f"{array}_~"
+        bounds = after or f"{array}_", task_id_range(array)[1]
         return [job for (job,) in self._db.execute(query, (*bounds, most))]
 
     def has_files(self, org: str, job_id: str) -> bool:

@@ -9,16 +9,19 @@ from podyard.domain.core import Afterwards, Answer, Handler
 from podyard.messages import events as ev
 from podyard.messages import programs
 from podyard.messages.api import Caller, Endpoint
+from podyard.messages.facts import LIVE
 from podyard.messages.programs import FreeStorage, Usage
 from podyard_scheduler.stage import Stage, on
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.storage.catalogue import Storage
+from podyard_scheduler.views.listing import Listing
 
 _JOBS_A_STEP = 200
 
 
 class Freeing(Stage):
-    def __init__(self, state: SchedulerState, storage: Storage) -> None:
+    def __init__(self, state: SchedulerState, storage: Storage, listing: Listing) -> None:
+        self._listing = listing
         self._roster, self._freeing, self._storage = state.roster, state.freeing, storage
 
     @on(ev.StorageFreed)
@@ -53,10 +56,8 @@ class Freeing(Stage):
     ) -> Answer[Afterwards[Usage]]:
         org = caller.org
         for job_id in request.jobs:
-            live = self._storage.live_job(org, job_id)
-            owner = live.submitted.user if live else self._storage.owner(org, job_id)
-            caller.check_owns(owner, job_id, "free")
-            if live:
+            caller.check_owns(self._listing.original(org, job_id).user, job_id, "free")
+            if self._storage.live_job(org, job_id) or self._listing.state_of(org, job_id) in LIVE:
                 raise PodyardError(
                     Code.NOT_FOUND, f"{job_id} has not ended. `podyard wait {job_id}` first."
                 )

@@ -240,8 +240,13 @@ def test_freeing_an_array_frees_its_jobs_in_steps_that_outlast_a_restart(yard):
 
 
 def test_an_array_that_has_not_ended_is_not_freed(yard):
-    array = yard.submit(60, array="0-1%1")
+    array = yard.submit(60, array="0-999%1")
     yard.advance(90)
-    with pytest.raises(PodyardError, match="has not ended"):
-        yard.ask(programs.FREE_STORAGE, jobs=[array])
+    for job in (array, f"{array}_1", f"{array}_999"):
+        with pytest.raises(PodyardError, match="has not ended"):
+            yard.ask(programs.FREE_STORAGE, jobs=[job])
+    yard.ask(api.STOP, id=array)
+    yard.ask(programs.FREE_STORAGE, jobs=[f"{array}_999"])
+    with pytest.raises(PodyardError, match="has no job"):
+        yard.ask(programs.FREE_STORAGE, jobs=[f"{array}_1000"])
     assert has_files(yard, f"{array}_0")
