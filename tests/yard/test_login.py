@@ -61,6 +61,7 @@ async def test_one_file_is_all_that_a_user_needs(yard, laptop, creds):
         assert (await client.whoami()).user == standing["user"]
         job = await client.wait(await client.submit(sleep()))
     assert laptop.json("verify", job.id)["ok"]
+    assert "a yard's own machines" in (await refusal_of(operate(laptop.home).__aenter__()))[1]
 
     assert laptop.json("logout") == {"logged_out": True}
     assert not [*laptop.home.root.glob("login*")]

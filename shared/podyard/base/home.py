@@ -144,8 +144,11 @@ class Home:
         try:
             return msgspec.json.decode(self.address_file.read_bytes(), type=Address)
         except (OSError, msgspec.DecodeError):
+            remedy = "Start one with `podyard up`."
+            if self.login.exists() and not self.keys.exists():
+                remedy = "The operator's commands work only on a yard's own machines."
             raise PodyardError(
-                Code.NOT_RUNNING, f"No yard is running in {self.root}. Start one with `podyard up`."
+                Code.NOT_RUNNING, f"No yard is running in {self.root}. {remedy}"
             ) from None
 
 

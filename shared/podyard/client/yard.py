@@ -94,7 +94,7 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
             if destination.source != self._choices.home.login:
                 raise
             hint = (
-                "You are logged in to it; `podyard login` changes that, as does `podyard logout`."
+                "That was your login, which `podyard login` replaces and `podyard logout` forgets."
             )
             raise PodyardError(error.code, f"{error.message} {hint}") from None
         self._waits = Waits(self._bus)
