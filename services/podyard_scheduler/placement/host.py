@@ -79,15 +79,21 @@ class Host:
             self.room.take(seat)
 
     def room_during(self, start: Instant, end: Instant) -> Room:
-        """Jobs only leave, so the window is cut where they do, and each part bears its peak."""
+        """Jobs only leave, so the window is cut where they do, and each part bears its peak.
+
+        A window from the present has the preemptible jobs all through, as nobody has asked them.
+        """
         room = self.room_at(start)
         if not self.bookings:
             return room
-        leavings = sorted({leaves for leaves, _ in self.occupants.values() if start < leaves < end})
+        after = max(start, WHEN_ASKED)
+        leavings = sorted({leaves for leaves, _ in self.occupants.values() if after < leaves < end})
         room.bear(self.bookings.peak(start, leavings[0] if leavings else end))
         for since, until in pairwise([*leavings, end]):
             if starts := self.bookings.starts_between(math.nextafter(since, PRESENT), until):
                 later = self.room_at(since)
+                for job in self.preemptible if start == PRESENT else ():
+                    later.take(self.occupants[job][1])
                 later.bear(self.bookings.peak(starts[0], until))
                 room.narrow(later)
         return room
@@ -124,8 +130,25 @@ class Host:
             return True
         return self.room_during(ends, until).has(seat)
 
+    def in_the_way_of(self, booking: str) -> list[str]:
+        """The preemptible jobs on a booking's devices, and as many more as its cores and memory
+        call for. Of those, the newest go."""
+        claim = self.bookings[booking]
+        load = self.bookings.peak(claim.start, math.nextafter(claim.start, NEVER))
+        room, victims = self.room_at(claim.start), []
+        room.bear(load)
+        jobs = self.preemptible
+        for job in sorted(jobs, key=lambda job: (jobs[job].leaving, jobs[job].placed_at)):
+            if room.has(seat := self.occupants[job][1]):
+                room.take(seat)
+            else:
+                victims.append(job)
+        return victims
+
     def has_cleared(self, booking: str) -> bool:
         """Whether all that came before a booking has left its devices."""
+        if self.preemptible and self.in_the_way_of(booking):
+            return False
         mine, room = self.bookings[booking], self.room.copy()
         for name, other in self.bookings.items():
             if other.start < mine.start and name not in self.cleared_for:

@@ -1,4 +1,4 @@
-"""Which preemptible jobs must leave, for a job or a booking to have room.
+"""Which preemptible jobs must leave, for another to have room.
 
 On one host, the jobs that free most go first and, of those alike, the newest. The last to go is the
 smallest that will do, and any whose room turns out not to be needed stays. Hosts are ranked by how
@@ -68,25 +68,6 @@ def clear(stock: Stock, wanted: Wanted, also_on: int = 0) -> Clearance | None:
         if found and (best is None or found.cost < best.cost):
             best = found
     return best
-
-
-def in_the_way_of(booking: str, host: Host) -> list[str]:
-    """The jobs on a booking's devices, and as many more as its cores and memory call for."""
-    seat, room, victims = host.bookings[booking].seat, host.room.copy(), []
-    for job in sorted(
-        host.preemptible,
-        key=lambda job: (
-            not host.occupants[job][1].devices & seat.devices,
-            not host.preemptible[job].leaving,
-            -host.preemptible[job].placed_at,
-        ),
-    ):
-        theirs = host.occupants[job][1]
-        lacks_devices = theirs.devices & seat.devices and not room.has(seat)
-        if lacks_devices or room.cpu_milli < seat.cpu_milli or room.memory_mib < seat.memory_mib:
-            room.give(theirs)
-            victims.append(job)
-    return victims
 
 
 def _may_go(job: Preemptible, passed_since: Instant | None) -> bool:

@@ -21,7 +21,6 @@ from podyard_scheduler.placement.masks import bits, mask_of
 from podyard_scheduler.placement.partition import Layout, Partition
 from podyard_scheduler.placement.room import Room, Seat
 from podyard_scheduler.placement.stock import Fit, Stock
-from podyard_scheduler.placement.victims import in_the_way_of
 from podyard_scheduler.state import BookingRecord, allotment_name, group_name
 
 
@@ -195,7 +194,7 @@ class Timeline:
             if not booking.stopped
             for _, host, _ in self._hosts(booking.grant)
             if host.preemptible
-            for job in in_the_way_of(booking.id, host)
+            for job in host.in_the_way_of(booking.id)
             if not host.preemptible[job].leaving
         }
 

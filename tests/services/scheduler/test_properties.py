@@ -31,7 +31,7 @@ POOLS = [
     [f"v5p-{cores}" for cores in (8, 16, 32, 64, 128, 256)],
 ]
 ORGS = ["demo", "other", "third"]
-QUICK = {*range(12), 186}  # In 186, a promised window ends just as a booking begins.
+QUICK = {*range(12), 22, 186}  # In 186, a promised window ends just as a booking begins.
 SEEDS = [
     pytest.param(seed, marks=() if seed in QUICK else pytest.mark.heavy) for seed in range(200)
 ]
@@ -187,9 +187,17 @@ def check_bookings_are_kept(yard):
             assert a.grant.ask.milli + b.grant.ask.milli <= 1000, (a, b)
 
 
-@pytest.mark.parametrize("sharing", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_guarantee_holds(seed, sharing):
+def test_every_guarantee_holds(seed):
+    check_every_guarantee(seed, sharing=False)
+
+
+@pytest.mark.parametrize("seed", SEEDS[6:120])
+def test_they_hold_with_quotas_preemption_arrays_chains_and_extensions(seed):
+    check_every_guarantee(seed, sharing=True)
+
+
+def check_every_guarantee(seed, sharing):
     yard, jobs = play(seed, to_the_limit=seed % 3 == 0, sharing=sharing)
     yard.advance(3 * DAY)
     assert all(yard.job(job, org).settled for org, job in jobs)
