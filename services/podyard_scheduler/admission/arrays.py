@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from podyard.base.indexes import Indexes, parse_indexes, split_task_id, task_id
-from podyard.base.units import Instant
+from podyard.base.units import GIB, MIB, Instant, format_size
 from podyard.domain.faults import Blame
 from podyard.domain.lifecycle import JobRecord
 from podyard.messages import events as ev
@@ -19,6 +20,11 @@ from podyard_scheduler.state import ArrayRecord, SchedulerState
 
 AHEAD = 64
 """So many of an array's jobs are in the queue at once."""
+_AHEAD_BYTES = MIB
+_FEW = 2
+"""Or fewer: if their requests are larger than that together, or their org's queue is full."""
+MAX_BYTES = 2 * GIB
+"""Each job's event repeats the request, and the list of its inputs' files."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +36,7 @@ class Array:
     counts: Counter[State] = field(default_factory=Counter)
     """Of those."""
     template: ev.JobSubmitted | None = None
+    job_bytes: int = 0
 
     @property
     def rest(self) -> int:
@@ -56,10 +63,10 @@ class Array:
     def may_succeed(self) -> bool:
         return not self.job.cut and self.states.keys() <= LIVE | {State.SUCCEEDED}
 
-    @property
-    def wants_more(self) -> bool:
+    def wants_more(self, ahead: int) -> bool:
         counts, at_once = self.counts, self.indexes.at_once
-        if counts[State.QUEUED] >= AHEAD or not self.rest or self.job.cut or self.job.is_held:
+        ahead = max(min(ahead, _AHEAD_BYTES // self.job_bytes), _FEW)
+        if counts[State.QUEUED] >= ahead or not self.rest or self.job.cut or self.job.is_held:
             return False
         return at_once is None or sum(counts[state] for state in LIVE) < at_once
 
@@ -86,7 +93,9 @@ class Array:
 
 class Arrays(Stage):
     def __init__(self, state: SchedulerState) -> None:
-        self._records, self._live = state.arrays, state.jobs.live
+        self._records, self._live, self._roster = state.arrays, state.jobs.live, state.roster
+        self._unsettled = Counter[str]()
+        """Of all its arrays' jobs, by org."""
         self._arrays: dict[str, Array] = {}
         self._to_look_at: dict[str, Array] = {}
         for job in self._live.values():
@@ -126,7 +135,8 @@ class Arrays(Stage):
 
     def _open(self, job: JobRecord) -> None:
         indexes = parse_indexes(job.submitted.request.array or "")
-        self._arrays[job.id] = self._to_look_at[job.id] = Array(job, self._records[job.id], indexes)
+        self._arrays[job.id] = Array(job, self._records[job.id], indexes)
+        self._change(job)
 
     @on_job(ev.JobPlaced, ev.AttemptStarted, ev.AttemptClosed, ev.JobWithdrawn)
     def _move(self, job: JobRecord, event: ev.JobEvent, at: Instant) -> None:
@@ -140,6 +150,8 @@ class Arrays(Stage):
         if array := self.get(job.submitted.array):
             if before := array.unsettled.get(job.id):
                 array.counts[before] -= 1
+            else:
+                self._unsettled[job.org] += 1
             array.unsettled[job.id] = job.state
             array.counts[job.state] += 1
             self._to_look_at[array.job.id] = array
@@ -149,6 +161,7 @@ class Arrays(Stage):
     def _change(self, job: JobRecord, *_: object) -> None:
         if array := self.get(job.id):
             array.template, self._to_look_at[job.id] = None, array
+            array.job_bytes = len(msgspec.json.encode(array.submission(0)))
 
     @on_job(Settled)
     def _count(self, job: JobRecord, *_: object) -> None:
@@ -156,6 +169,7 @@ class Arrays(Stage):
             return
         record = array.record
         array.counts[array.unsettled.pop(job.id)] -= 1
+        self._unsettled[job.org] -= 1
         record.settled[job.state] = record.settled.get(job.state, 0) + 1
         for attempt in job.attempts:
             record.billed_s += attempt.closed.billed_s if attempt.closed else 0
@@ -165,7 +179,8 @@ class Arrays(Stage):
 
     def forget(self, job: JobRecord) -> None:
         """Once it has settled, and its last view is made."""
-        if self._arrays.pop(job.id, None):
+        if array := self._arrays.pop(job.id, None):
+            self._unsettled[job.org] -= len(array.unsettled)
             del self._records[job.id]
             self._to_look_at.pop(job.id, None)
 
@@ -185,7 +200,7 @@ class Arrays(Stage):
             yield from self._submit_more(array)
 
     def _tend(self, array: Array) -> Iterator[ev.Event]:
-        job, refusal = array.job, array.record.refusal
+        job, refusal = array.job, array.record.refusal or _too_large(array)
         if refusal and array.rest and not job.cut:
             yield refusal
         if job.stop_reason:
@@ -197,7 +212,8 @@ class Arrays(Stage):
             yield _ending(array)
 
     def _submit_more(self, array: Array) -> Iterator[ev.Event]:
-        while array.wants_more:
+        is_full = self._unsettled[array.job.org] >= self._roster.limits.queued_jobs
+        while array.wants_more(_FEW if is_full else AHEAD):
             yield array.submission(array.indexes[array.record.place])
 
 
@@ -207,6 +223,16 @@ def _refusal(array: Array, withdrawn: ev.JobWithdrawn) -> ev.ArrayCut | None:
         return None
     job = array.job
     return ev.ArrayCut(job.id, job.org, withdrawn.state, withdrawn.reason, withdrawn.code)
+
+
+def _too_large(array: Array) -> ev.ArrayCut | None:
+    if array.job_bytes * len(array.indexes) <= MAX_BYTES:
+        return None
+    reason = (
+        f"Each of its jobs takes {format_size(array.job_bytes)} to describe, and together they may "
+        f"take {format_size(MAX_BYTES)}. Put the files of its inputs in a volume, or split it."
+    )
+    return ev.ArrayCut(array.job.id, array.job.org, State.FAILED, reason, ReasonCode.NEVER_FITS)
 
 
 def _ending(array: Array) -> ev.JobWithdrawn:

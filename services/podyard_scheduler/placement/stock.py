@@ -466,7 +466,7 @@ class Stock:
     ) -> tuple[Instant, Fit] | None:
         if len(self.hosts) < gang.hosts:
             return None
-        ends = {claim.end for host in self._booked for claim in host.bookings.values()}
+        ends = {claim.end for host in self._booked for claim in host.bookings.values()} - {NEVER}
         ends.update([after, self.promise.end] if self.promise else [after])
         moments: Iterator[tuple[Instant, Host | None]] = heapq.merge(
             ((end, None) for end in sorted(ends)), self._by_time(None), key=itemgetter(0)

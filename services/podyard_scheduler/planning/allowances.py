@@ -38,6 +38,8 @@ class Allowances:
         self._reservations: dict[str, tuple[Want, int]] = {}
         self._reserved: defaultdict[Holder, Holding] = defaultdict(Holding)
         self._reserved_ticks = Counter[str]()
+        self._promised: set[str] = set()
+        """The jobs that have had a reservation. No saver holds them back."""
 
     def limit_s(self, ticket: Ticket, offer: Offer, now: Instant) -> int | Obstacle:
         """The limit that the job would get on this offer, or what stands against it."""
@@ -96,6 +98,7 @@ class Allowances:
         if with_credit or (self._quotas and self._quotas.caps(ticket.org, ticket.user)):
             want = _want(ticket, offer, limit_s, now)
             self._reservations[ticket.id] = want, want.ticks if with_credit else 0
+            self._promised.add(ticket.id)
             self._count(ticket, +1)
 
     def release(self, ticket: Ticket) -> None:
@@ -116,6 +119,7 @@ class Allowances:
     def forget(self, ticket: Ticket) -> None:
         """It has left the queue."""
         self.release(ticket)
+        self._promised.discard(ticket.id)
         if self._saving and self._saving.get(ticket.org, (None,))[0] is ticket:
             del self._saving[ticket.org]
         for holder in Holder.both(ticket.org, ticket.user) if self._savers else ():
@@ -158,10 +162,10 @@ class Allowances:
         quotas = self._quotas
         if not (quotas and ticket.has_quotas and (caps := quotas.caps(ticket.org, ticket.user))):
             return None
-        want = _want(ticket, offer, limit_s, now)
+        want, is_promised = _want(ticket, offer, limit_s, now), ticket.id in self._promised
         for holder in caps:
             aside, saver = self._reserved.get(holder), self._savers.get(holder)
-            if saver and saver.ticket is not ticket and want.end > saver.by:
+            if saver and saver.ticket is not ticket and want.end > saver.by and not is_promised:
                 aside = aside.copy() if aside else Holding()
                 aside.add(saver.want._replace(ticks=0))
             if breach := quotas.breach(holder, want, aside):

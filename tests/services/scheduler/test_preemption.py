@@ -136,6 +136,25 @@ def test_a_gang_takes_the_hosts_with_the_fewest_victims():
     assert (yard.job(gang).state, set(victims(yard))) == ("running", whole)
 
 
+def test_a_groups_instance_displaces_them_and_counts_against_a_quota():
+    yard = lab(1)
+    job = spare(yard)
+    template = {"name": "t", "properties": {"machineType": "p5.48xlarge"}}
+    group = {"name": "g", "instanceTemplate": "global/instanceTemplates/t", "targetSize": 1}
+    for path, body in [
+        ("global/instanceTemplates", template),
+        ("zones/lab-a/instanceGroupManagers", group),
+    ]:
+        yard.ask(api.COMPUTE, method="POST", path=path, body=body)
+    yard.advance(GRACE_S)
+    (instance,) = yard.ask(api.LIST, instances=True).jobs
+    assert (instance.state, victims(yard)) == ("running", [job])
+
+    yard.ask(api.SET_ORG_QUOTA, devices={"all": 8})
+    assert yard.job(yard.submit(60, "h100")).reason_code == "quota"
+    assert yard.job(yard.submit(60, "h100", group="g")).state == "running"
+
+
 def test_shares_of_one_card_go_together():
     yard = lab(1, shares=True)
     yard.submit(DAY, "h100:6", limit_s=DAY)

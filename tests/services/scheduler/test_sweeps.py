@@ -131,6 +131,13 @@ def test_an_array_whose_credit_runs_out_ends_at_once():
     assert yard.job(array).states == {"succeeded": 2, "out_of_credit": 99_998}
 
 
+def test_an_array_that_would_flood_the_journal_runs_nothing():
+    yard, labels = lab(), {str(n): "x" * 255 for n in range(64)}
+    array = yard.job(yard.submit(60, array="1-1000000", labels=labels))
+    assert (array.states, array.charge_ticks) == ({"failed": 10**6}, 0)
+    assert "to describe" in array.reason
+
+
 def test_the_same_key_gives_the_same_array():
     yard = lab()
     array = yard.submit(60, array="0-9", key="k")
