@@ -38,7 +38,7 @@ class Arrivals:
 
     def event(self, job: TraceJob, job_id: str) -> JobSubmitted:
         """Raises `Skip` if the fleet could never run the job."""
-        kind = structs.replace(job, id="", submit=0, duration=0, limit_s=None, line=None)
+        kind = structs.replace(job, id="", submit=0, duration=0, limit_s=None, line=None, user="")
         if (fitted := self._known.get(kind)) is None:
             fitted = self._known[kind] = self._fit(kind)
         if isinstance(fitted, str):
@@ -47,7 +47,7 @@ class Arrivals:
         for note in notes:
             self.notes[note] += 1
         request = structs.replace(event.request, limit_s=job.limit_s or math.ceil(job.duration))
-        return structs.replace(event, job=job_id, request=request)
+        return structs.replace(event, job=job_id, user=job.user, request=request)
 
     def _fit(self, job: TraceJob) -> _Fitted | str:
         """The first reading of the job that the fleet can run, or why it cannot run the first."""
@@ -61,9 +61,10 @@ class Arrivals:
                     memory_mib=memory_mib,
                     within=job.within,
                     priority=job.priority,
+                    preemptible=job.preemptible,
                 )
                 unranked = job.gpu is None and len(asks) > 1
-                event = JobSubmitted("", job.org, "replay", request, asks, unranked=unranked)
+                event = JobSubmitted("", job.org, job.user, request, asks, unranked=unranked)
                 try:
                     return self._accepted(event), notes + said
                 except PodyardError as refusal:

@@ -6,27 +6,25 @@ with the journal's own events, and takes down what the core decides.
 
 import copy
 import heapq
+import itertools
 import math
 import sqlite3
-from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from msgspec import structs
 
 from podyard.base.errors import Code, PodyardError
-from podyard.base.money import Price
 from podyard.base.units import YEAR_S
 from podyard.config.fleet import Fleet
 from podyard.domain.sealing import KEY_BYTES, Sealer
 from podyard.messages import events as ev
-from podyard.messages.facts import Enrolment, Grant, Outcome, State
+from podyard.messages.facts import Enrolment, Outcome, State
 from podyard_replay.arrivals import Arrivals, wanted_milli
-from podyard_replay.traces.trace import Skip, Skipped, Trace, TraceJob
+from podyard_replay.runs import Replayed, Run
+from podyard_replay.traces.trace import Skip, Trace, TraceJob
 from podyard_scheduler.core import Scheduler, SchedulerState
 
 Progress = Callable[[int, int], None]
@@ -39,51 +37,14 @@ _YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 """The calendar in which results are written ends soon after."""
 
 
-class Run(NamedTuple):
-    """One job's turn on the fleet. It keeps no grant, which may list many thousand devices."""
+@dataclass(slots=True)
+class _Live:
+    """A job that is queued, or running."""
 
     job: TraceJob
-    start: float
-    seconds: float
-    price: Price
-    milli: int
-    """The thousandths of devices that it held."""
-    hosts: list[str]
-    devices: str
-    """The first host's, as ranges."""
-
-    @classmethod
-    def of(cls, job: TraceJob, start: float, grant: Grant) -> "Run":
-        milli = sum(len(instance.devices) * instance.milli for instance in grant.instances)
-        devices = " ".join(_ranges(sorted(grant.instances[0].devices)))
-        seconds = min(job.duration, grant.limit_s)
-        return cls(job, start, seconds, grant.price, milli, grant.hosts, devices)
-
-    @property
-    def end(self) -> float:
-        return self.start + self.seconds
-
-    @property
-    def wait(self) -> float:
-        return self.start - self.job.submit
-
-
-def _ranges(devices: list[int]) -> Iterator[str]:
-    at = 0
-    while at < len(devices):
-        # Within a range, a device's number stays the same distance ahead of its place.
-        end = bisect_right(range(len(devices)), devices[at] - at, at, key=lambda n: devices[n] - n)
-        yield f"{devices[at]}-{devices[end - 1]}" if end - at > 1 else str(devices[at])
-        at = end
-
-
-@dataclass
-class Replayed:
-    fleet: Fleet
-    skipped: Skipped
-    notes: Counter[str]
-    runs: list[Run] = field(default_factory=list)
-    """In the order of their starts."""
+    attempts: int = 0
+    run: Run | None = None
+    """Its latest."""
 
 
 class VirtualYard:
@@ -98,7 +59,10 @@ class VirtualYard:
             policy=policy,
             only_plans=True,
         )
-        self._queued: dict[str, TraceJob] = {}
+        self.queued: dict[str, _Live] = {}
+        self._running: dict[str, _Live] = {}
+        self._ends: list[tuple[float, int, str, Run, bool]] = []
+        self._serials = itertools.count()
         self._count = 0
         start = trace.jobs[0].submit if trace.jobs else 0
         orgs = dict.fromkeys(job.org for job in trace.jobs)
@@ -117,39 +81,72 @@ class VirtualYard:
         """Raises `Skip` if the fleet could never run it."""
         self._count += 1
         event = self._arrivals.event(job, f"job-{self._count}")
-        self._queued[event.job] = job
+        self.queued[event.job] = _Live(job)
         self._core.apply(event, now)
 
-    def decide(self, now: float) -> Iterator[tuple[str, Run]]:
-        """One pass of the scheduler. Yields each job that it starts, with the core's id for it."""
+    def decide(self, now: float) -> list[Run]:
+        """One pass of the scheduler, and the runs that it starts."""
+        runs, before = self.result.runs, len(self.result.runs)
         for event in self._core.decide(now):
             self._core.apply(event, now)
             if isinstance(event, ev.JobPlaced):
-                run = Run.of(self._queued.pop(event.job), now, event.grant)
-                self.result.runs.append(run)
-                yield event.job, run
+                live = self._running[event.job] = self.queued.pop(event.job)
+                live.attempts += 1
+                live.run = Run.of(live.job, now, event.grant, live.run)
+                runs.append(live.run)
+                self._expect_end(event.job, live.run)
+            elif isinstance(event, ev.AttemptPreempted):
+                run = self._running[event.job].run
+                assert run
+                run.preempt(now)
+                self._expect_end(event.job, run)
             elif isinstance(event, ev.JobWithdrawn):
-                self.skip(self._queued.pop(event.job), event.reason)
+                self.skip(self.queued.pop(event.job).job, event.reason)
+        return runs[before:]
 
-    def finish(self, job_id: str, run: Run) -> None:
-        price, attempt = run.price, (job_id, run.job.org, 1)
-        billed_s = price.billed_s(run.seconds)
-        # An attempt that is not said to have run awaits no certificate.
-        closed = ev.AttemptClosed(
-            *attempt, Outcome.SUCCEEDED, State.SUCCEEDED, False, False, billed_s
-        )
-        self._core.apply(closed, run.end)
-        self._core.apply(ev.JobCharged(*attempt, price.ticks_for(run.seconds)), run.end)
+    def _expect_end(self, job_id: str, run: Run) -> None:
+        heapq.heappush(self._ends, (run.end, next(self._serials), job_id, run, run.preempted))
+
+    def next_end(self) -> float:
+        """A run that is preempted no longer ends when it was first expected to."""
+        while self._ends:
+            end, _, _, run, preempted = self._ends[0]
+            if preempted == run.preempted:
+                return end
+            heapq.heappop(self._ends)
+        return math.inf
+
+    def release(self, now: float) -> Iterator[Run]:
+        """Close and charge the runs that have ended. Those that were preempted queue again."""
+        while self.next_end() <= now:
+            _, _, job_id, run, _ = heapq.heappop(self._ends)
+            live = self._running.pop(job_id)
+            if run.preempted:
+                self.queued[job_id] = live
+            closed = ev.AttemptClosed(
+                job_id,
+                run.job.org,
+                live.attempts,
+                outcome=Outcome.PREEMPTED if run.preempted else Outcome.SUCCEEDED,
+                state=State.QUEUED if run.preempted else State.SUCCEEDED,
+                ran=False,  # So that it awaits no certificate.
+                reported=False,
+                billed_s=run.price.billed_s(run.seconds),
+            )
+            ticks = run.price.ticks_for(run.seconds)
+            self._core.apply(closed, run.end)
+            self._core.apply(ev.JobCharged(job_id, run.job.org, live.attempts, ticks), run.end)
+            yield run
 
     def withdraw_all(self, now: float) -> list[TraceJob]:
-        withdrawn, self._queued = self._queued, {}
-        for job_id, job in withdrawn.items():
-            self._core.apply(ev.JobWithdrawn(job_id, job.org, State.STOPPED, ""), now)
-        return list(withdrawn.values())
+        withdrawn, self.queued = self.queued, {}
+        for job_id, live in withdrawn.items():
+            self._core.apply(ev.JobWithdrawn(job_id, live.job.org, State.STOPPED, ""), now)
+        return [live.job for live in withdrawn.values()]
 
     def deadline(self, now: float) -> float:
-        """When time alone may start a job."""
-        deadline = self._core.next_deadline() if self._queued else None
+        """When time alone may start a job, or preempt one."""
+        deadline = self._core.next_deadline() if self.queued else None
         return deadline if deadline is not None and deadline > now else math.inf
 
     def skip(self, job: TraceJob, reason: str) -> None:
@@ -165,14 +162,15 @@ def replay(
 ) -> Replayed:
     """At each instant: release what has ended, queue what has arrived, and make one pass."""
     yard, jobs = VirtualYard(trace, fleet, policy, gpu), trace.jobs
-    running: list[tuple[float, int, str, Run]] = []
     arrived = dealt_with = 0
     now = -math.inf
-    while arrived < len(jobs) or running:
+    while arrived < len(jobs) or yard.next_end() < math.inf:
         next_arrival = jobs[arrived].submit if arrived < len(jobs) else math.inf
-        now = min(next_arrival, running[0][0] if running else math.inf, yard.deadline(now))
-        while running and running[0][0] <= now:
-            yard.finish(*heapq.heappop(running)[2:])
+        now = min(next_arrival, yard.next_end(), yard.deadline(now))
+        for run in yard.release(now):
+            dealt_with += not run.preempted
+            if dealt_with % _STRIDE == 0:
+                progress(dealt_with, len(jobs))
         while arrived < len(jobs) and jobs[arrived].submit <= now:
             try:
                 yard.submit(jobs[arrived], now)
@@ -180,11 +178,7 @@ def replay(
                 yard.skip(jobs[arrived], str(skip))
                 dealt_with += 1
             arrived += 1
-        for job_id, run in yard.decide(now):
-            dealt_with += 1
-            heapq.heappush(running, (run.end, dealt_with, job_id, run))
-            if dealt_with % _STRIDE == 0:
-                progress(dealt_with, len(jobs))
+        yard.decide(now)
     for job in yard.withdraw_all(now):
         yard.skip(job, "It was still queued when the fleet had gone idle.")
     if trace.dated and now > _YEAR_9000:
@@ -213,7 +207,7 @@ def pack(
     for number, job in enumerate(trace.jobs, 1):
         with suppress(Skip):
             yard.submit(structs.replace(job, limit_s=YEAR_S), 0)
-        allocated += sum(run.milli for _, run in yard.decide(0))
+        allocated += sum(run.milli for run in yard.decide(0))
         yard.withdraw_all(0)
         asked += wanted_milli(job, fleet)
         curve.append((asked, allocated))

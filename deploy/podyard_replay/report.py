@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from podyard.base.money import to_cents
 from podyard.hardware.catalogue import WHOLE
-from podyard_replay.driver import Replayed, Run
 from podyard_replay.fleets import capacity_milli
 from podyard_replay.pages import layout, plots
 from podyard_replay.pages.plots import Axis
 from podyard_replay.results import Figures, Packing, Waits
+from podyard_replay.runs import Replayed, Run
 from podyard_replay.traces.trace import Trace
 
 _STEPS = 240
@@ -33,10 +33,11 @@ def columns(outcomes: Sequence[Outcome]) -> list[dict[str, str]]:
     """Each one's figures, by the same names."""
     prices = (price for each in outcomes for price in each.result.fleet.prices.values())
     priced = any(price.cents_per_hour for price in prices)
-    return [_column(outcome.figures, priced) for outcome in outcomes]
+    preemptible = any(run.job.preemptible for each in outcomes for run in each.result.runs)
+    return [_column(outcome.figures, priced, preemptible) for outcome in outcomes]
 
 
-def _column(figures: Figures, priced: bool) -> dict[str, str]:
+def _column(figures: Figures, priced: bool, preemptible: bool) -> dict[str, str]:
     shown = {"jobs": f"{figures.jobs:,}", "skipped": f"{figures.skipped:,}"}
     if isinstance(figures, Packing):
         at_100 = figures.allocated_at_100
@@ -48,6 +49,8 @@ def _column(figures: Figures, priced: bool) -> dict[str, str]:
     assert isinstance(figures, Waits)
     whole, cents = divmod(to_cents(figures.cost_ticks), 100)
     cost = {"cost": f"{figures.currency} {whole:,}.{cents:02d}"} if priced else {}
+    if preemptible:
+        shown["preemptions"] = f"{figures.preemptions:,}"
     return shown | {
         "mean wait": plots.span(figures.mean_wait_s),
         "p99 wait": plots.span(figures.p99_wait_s),
@@ -114,7 +117,7 @@ def _over_time(outcomes: Sequence[Outcome], dated: bool) -> Iterator[layout.Sect
     for label, result, *_ in outcomes:
         percent = 100 / (capacity_milli(result.fleet) or 1)
         used.append((label, means((r.start, r.end, r.milli * percent) for r in result.runs)))
-        queued.append((label, means((r.job.submit, r.start, 1) for r in result.runs)))
+        queued.append((label, means((r.queued_at, r.start, 1) for r in result.runs)))
     each = f"Each point is the mean of {plots.span(step)}."
     yield layout.Section(
         "Utilisation",
@@ -123,7 +126,7 @@ def _over_time(outcomes: Sequence[Outcome], dated: bool) -> Iterator[layout.Sect
     )
     yield layout.Section(
         "Queue length",
-        f"Jobs that had arrived and not started. {each}",
+        f"Jobs that were waiting to start, or to resume. {each}",
         plots.lines(queued, clock, Axis()),
     )
 
@@ -144,7 +147,7 @@ def _waits_by_size(outcomes: Sequence[Outcome]) -> layout.Section:
     base = 2 ** max(1, math.ceil(math.log2(max(1, largest)) / _MOST_SIZES))
     waits: list[dict[tuple[float, str], list[float]]] = [defaultdict(list) for _ in outcomes]
     for by_size, outcome in zip(waits, outcomes, strict=True):
-        for run in outcome.result.runs:
+        for run in outcome.result.last_runs:
             by_size[_size(run, base)].append(run.wait)
     sizes = sorted({size for by_size in waits for size in by_size})
     counts = {size: max(len(by_size[size]) for by_size in waits) for size in sizes}

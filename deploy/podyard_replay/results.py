@@ -15,8 +15,8 @@ from msgspec import Struct
 from podyard.base import disk
 from podyard.base.money import format_ticks
 from podyard.base.units import to_datetime
-from podyard_replay.driver import Replayed, Run
 from podyard_replay.fleets import capacity_milli
+from podyard_replay.runs import Replayed, Run
 from podyard_replay.traces.trace import Reason
 
 _SLOWDOWN_FLOOR_S = 10
@@ -40,6 +40,7 @@ class Waits(Figures, kw_only=True):
     mean_bounded_slowdown: float
     utilisation: float
     makespan_s: float
+    preemptions: int
     cost: str
     cost_ticks: int
     currency: str
@@ -53,9 +54,9 @@ class Packing(Figures, kw_only=True):
 
 
 def waits(result: Replayed, fleet: str, policy: str) -> Waits:
-    runs = result.runs
-    waited = sorted(run.wait for run in runs) or [0.0]
-    slowdowns = [max(1, (r.wait + r.seconds) / max(r.seconds, _SLOWDOWN_FLOOR_S)) for r in runs]
+    runs, jobs = result.runs, result.last_runs
+    waited = sorted(job.wait for job in jobs) or [0.0]
+    slowdowns = [max(1, (j.wait + j.work_s) / max(j.work_s, _SLOWDOWN_FLOOR_S)) for j in jobs]
     span = max(r.end for r in runs) - min(r.job.submit for r in runs) if runs else 0
     offered = capacity_milli(result.fleet) * span
     ticks = sum(run.price.ticks_for(run.seconds) for run in runs)
@@ -67,6 +68,7 @@ def waits(result: Replayed, fleet: str, policy: str) -> Waits:
         mean_bounded_slowdown=round(fmean(slowdowns or [1]), 6),
         utilisation=round(math.fsum(r.seconds * r.milli for r in runs) / (offered or 1), 6),
         makespan_s=round(span, 6),
+        preemptions=len(runs) - len(jobs),
         cost=format_ticks(ticks),
         cost_ticks=ticks,
         currency=result.fleet.currency,
@@ -93,7 +95,7 @@ def _common(result: Replayed, fleet: str, policy: str) -> dict[str, Any]:
     return {
         "fleet": fleet,
         "policy": policy,
-        "jobs": len(result.runs),
+        "jobs": len(result.last_runs),
         "skipped": sum(reason.count for reason in reasons),
         "skipped_reasons": reasons,
         "notes": _sentences(result.notes),
@@ -105,7 +107,7 @@ def _sentences(notes: Counter[str]) -> list[str]:
 
 
 def write_schedule(path: Path, runs: Sequence[Run], *, dated: bool, packed: bool = False) -> None:
-    """Packed jobs have no times: `submit` and `start` are 0, and `end` is empty."""
+    """A row for each run. For packed jobs, `submit` and `start` are 0, and `end` is empty."""
     clock = _date if dated else _seconds
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")

@@ -38,6 +38,7 @@ def replay(
     policy: list[str] | None = None,
     gpu: str | None = None,
     history: _Flag = False,
+    preemptible: _Flag = False,
     pack: _Flag = False,
     schedule: Path | None = None,
     report: Path | None = None,
@@ -62,10 +63,12 @@ def replay(
         The type that a trace's bare counts are of, if the fleet has several.
     history
         Replay the running yard's own jobs, by default on its own fleet.
+    preemptible
+        Every job is preemptible, and keeps its work. A preemption costs it 30 s.
     pack
         Jobs arrive in file order and never leave. One that fits nowhere is dropped.
     schedule
-        Write a CSV with each job's start, end, hosts and devices.
+        Write a CSV with each run's start, end, hosts and devices.
     report
         Write an HTML page with plots.
     """
@@ -74,10 +77,14 @@ def replay(
         raise _usage("Give either a trace or --history")
     if fleet and nodes:
         raise _usage("Give either --fleet or --nodes")
+    if pack and preemptible:
+        raise _usage("Give either --pack or --preemptible")
     _protect([trace, *(fleet or nodes or ())], schedule, report)
     named = [(str(path), load_fleet(path)) for path in fleet or ()]
     named += [(str(path), fleets.read_nodes(path)) for path in nodes or ()]
     jobs, yards_fleet = _read(trace, pack)
+    if preemptible:
+        jobs.make_preemptible()
     named = named or [_usual_fleet(jobs, yards_fleet)]
 
     outcomes = []

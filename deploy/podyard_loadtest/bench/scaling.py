@@ -1,19 +1,21 @@
-"""How the cost of a scheduling decision grows with the fleet and with the queue.
+"""How the cost of a scheduling decision grows with the fleet, the queue, users and preemption.
 
 A full fleet is kept in a steady state: as jobs end, others start, and new ones keep the queue at
-its length. A decision is one job's way through the core: its arrival, its placing and its end.
+its length. A decision is one job's way through the core: its arrival, its placing and its end. A
+job that is preempted makes another when it is placed again.
 """
 
-import heapq
 import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from podyard.config.fleet_file import parse_fleet
-from podyard_replay.driver import Run, VirtualYard
+from podyard_replay.driver import VirtualYard
 from podyard_replay.traces.trace import Trace, TraceJob
 
 _FACTOR = 10
@@ -21,6 +23,9 @@ _HOSTS_IN_A_SUB_BLOCK = 16
 _ORGS = [f"org-{number}" for number in range(8)]
 _MIX = {"h100:0.25": 6, "h100:0.5": 6, "h100": 48, "h100:2": 14, "h100:4": 12, "h100:8": 10}
 _MIX |= {"h100:16": 3, "h100:32": 1}
+_PREEMPTIBLE_MIX = {"h100:0.5": 16, "h100": 72, "h100:2": 10, "h100:4": 2}
+_HOSTS_FOR_A_PREEMPTIBLE_JOB = 2
+"""Ten times as many such jobs then hold two thirds of the fleet."""
 _FLEET = """
 prices.h100.hourly = "9.95"
 [[blocks]]
@@ -33,74 +38,127 @@ shares = true
 """
 
 
-class Case(Struct):
+class Load(NamedTuple):
     hosts: int
     queue: int
+    users: int
+    """In each org."""
+    preemptible: int = 0
+    """How many such jobs run. If any do, the queue is of such jobs too, and an ordinary job
+    arrives to preempt some whenever more are running."""
+
+
+class Case(Struct):
+    name: str
+    hosts: int
+    queue: int
+    users: int
+    preemptible: int
+    """How many such jobs were running, on average."""
+    preemptions: int
     decision_us: float
     ratio: float
-    """To the first case: the median of the rounds' own ratios."""
+    """To its base case: the median of the rounds' own ratios."""
 
 
 class _SteadyState:
-    def __init__(self, hosts: int, queue: int, policy: str) -> None:
-        self.hosts, self.queue = hosts, queue
-        text = _FLEET.format(hosts=_HOSTS_IN_A_SUB_BLOCK, sub_blocks=hosts // _HOSTS_IN_A_SUB_BLOCK)
+    def __init__(self, load: Load, policy: str) -> None:
+        self._load = load
+        sub_blocks = load.hosts // _HOSTS_IN_A_SUB_BLOCK
+        text = _FLEET.format(hosts=_HOSTS_IN_A_SUB_BLOCK, sub_blocks=sub_blocks)
         orgs = Trace("", [TraceJob("", 0, 1, org=org) for org in _ORGS])
         self._yard = VirtualYard(orgs, parse_fleet(text, "the benchmark's fleet"), policy)
-        self._random = random.Random(0)
-        self._running: list[tuple[float, str, Run]] = []
-        self._now, self._queued = 0.0, 0
+        # Users are drawn apart, so that their number does not change the jobs.
+        self._random, self._random_users = random.Random(0), random.Random(1)
+        self._now = 0.0
+        self._queued, self._running = Counter[bool](), Counter[bool]()
+        """By whether they are preemptible."""
+        self.preemptions = 0
         while self._pass():
             pass
-        self.seconds_per_decision(2 * hosts)
+        self.seconds_per_decision(load.hosts * (6 if load.preemptible else 2))
+        self.preemptions = 0
+
+    @property
+    def preemptible(self) -> int:
+        return self._running[True]
 
     def seconds_per_decision(self, decisions: int) -> float:
         made, began = 0, time.process_time()
         while made < decisions:
-            self._now, job_id, run = heapq.heappop(self._running)
-            self._yard.finish(job_id, run)
+            self._now = min(self._yard.next_end(), self._yard.deadline(self._now))
+            for run in self._yard.release(self._now):
+                self._running[run.job.preemptible] -= 1
+                self._queued[True] += run.preempted
+                self.preemptions += run.preempted
             made += self._pass()
         return (time.process_time() - began) / made
 
     def _pass(self) -> int:
-        for _ in range(self.queue - self._queued):
-            self._yard.submit(self._job(), self._now)
-        started = list(self._yard.decide(self._now))
-        for job_id, run in started:
-            heapq.heappush(self._running, (run.end, job_id, run))
-        self._queued = self.queue - len(started)
+        load = self._load
+        if load.preemptible:
+            self._fill_queue(self.preemptible - load.preemptible, preemptible=False)
+        self._fill_queue(load.queue, preemptible=bool(load.preemptible))
+        started = self._yard.decide(self._now)
+        for run in started:
+            self._queued[run.job.preemptible] -= 1
+            self._running[run.job.preemptible] += 1
         return len(started)
 
-    def _job(self) -> TraceJob:
+    def _fill_queue(self, length: int, *, preemptible: bool) -> None:
+        while self._queued[preemptible] < length:
+            self._yard.submit(self._job(preemptible), self._now)
+            self._queued[preemptible] += 1
+
+    def _job(self, preemptible: bool) -> TraceJob:
         draw = self._random
         seconds = min(86400, 10 + draw.lognormvariate(7, 1.2))
-        gpu = draw.choices(list(_MIX), list(_MIX.values()))[0]
-        limit_s = round(seconds * draw.uniform(1.1, 4))
-        return TraceJob("", self._now, seconds, limit_s, draw.choice(_ORGS), gpu)
+        mix = _PREEMPTIBLE_MIX if preemptible else _MIX
+        gpu = draw.choices(list(mix), list(mix.values()))[0]
+        return TraceJob(
+            id="",
+            submit=self._now,
+            duration=seconds,
+            limit_s=round(seconds * draw.uniform(1.1, 4)),
+            org=draw.choice(_ORGS),
+            gpu=gpu,
+            user=f"user-{self._random_users.randrange(self._load.users)}",
+            preemptible=preemptible,
+        )
 
 
 def measure(
-    policy: str,
-    hosts: int,
-    queue: int,
-    rounds: int,
-    decisions: int,
-    progress: Callable[[int, int], None],
+    policy: str, base: Load, rounds: int, decisions: int, progress: Callable[[int, int], None]
 ) -> list[Case]:
-    """The base case, ten times its hosts and ten times its queue, timed in turn."""
-    hosts = -(-max(hosts, 1) // _HOSTS_IN_A_SUB_BLOCK) * _HOSTS_IN_A_SUB_BLOCK
-    sizes = [(hosts, queue), (hosts * _FACTOR, queue), (hosts, queue * _FACTOR)]
-    states = [_SteadyState(*size, policy) for size in sizes]
-    times = []
+    """Two base cases, and those that have ten times as much of one thing, timed in turn."""
+    hosts = -(-max(base.hosts, 1) // _HOSTS_IN_A_SUB_BLOCK) * _HOSTS_IN_A_SUB_BLOCK
+    base = base._replace(hosts=hosts)
+    spare = base._replace(preemptible=hosts // _HOSTS_FOR_A_PREEMPTIBLE_JOB)
+    more_spare = spare._replace(queue=base.queue * _FACTOR, preemptible=spare.preemptible * _FACTOR)
+    loads_and_bases = {
+        "base": (base, base),
+        "hosts x10": (base._replace(hosts=hosts * _FACTOR), base),
+        "queue x10": (base._replace(queue=base.queue * _FACTOR), base),
+        "users x10": (base._replace(users=base.users * _FACTOR), base),
+        "preemptible": (spare, spare),
+        "preemptible x10": (more_spare, spare),
+    }
+    states = {load: _SteadyState(load, policy) for load, _ in loads_and_bases.values()}
+    times, running = [], Counter[Load]()
     for done in range(rounds):
         progress(done, rounds)
-        times.append([state.seconds_per_decision(decisions) for state in states])
+        times.append({load: each.seconds_per_decision(decisions) for load, each in states.items()})
+        running.update({load: each.preemptible for load, each in states.items()})
     return [
         Case(
-            state.hosts,
-            state.queue,
-            round(median(each[at] for each in times) * 1e6, 1),
-            round(median(each[at] / each[0] for each in times), 2),
+            name=name,
+            hosts=load.hosts,
+            queue=load.queue,
+            users=load.users * len(_ORGS),
+            preemptible=round(running[load] / rounds),
+            preemptions=states[load].preemptions,
+            decision_us=round(median(each[load] for each in times) * 1e6, 1),
+            ratio=round(median(each[load] / each[its_base] for each in times), 2),
         )
-        for at, state in enumerate(states)
+        for name, (load, its_base) in loads_and_bases.items()
     ]

@@ -12,7 +12,7 @@ from podyard_replay.traces.trace import Cell, Skip, Trace, TraceJob
 
 COMMAND = (
     "TZ=UTC sacct --allusers --allocations --duplicates --parsable2 --starttime 2026-01-01 "
-    "--format JobID,Account,Submit,Start,Elapsed,Timelimit,State,AllocTRES"
+    "--format JobID,Account,User,Submit,Start,Elapsed,Timelimit,State,AllocTRES"
 )
 
 _TRES = ("AllocTRES", "ReqTRES")
@@ -145,6 +145,7 @@ def read(trace: Trace, table: Table) -> None:
                 cpu=cpu,
                 memory_mib=memory_mib,
                 line=line,
+                user=row["User"] or t.DEFAULT_USER,
             )
 
     submits, trace.dated = table.instants("Submit", dates=True)

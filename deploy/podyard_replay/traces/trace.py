@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from podyard.base.units import YEAR_S
 from podyard_replay.tables import Table, Unreadable, quote
 
 DEFAULT_ORG = "demo"
+DEFAULT_USER = "replay"
 
 Cell = float | Unreadable | None
 
@@ -41,6 +42,8 @@ class TraceJob(Struct, frozen=True):
     within: Literal["sub-block", "block"] | None = None
     priority: int = 0
     line: int | None = None
+    user: str = DEFAULT_USER
+    preemptible: bool = False
 
 
 class Reason(Struct):
@@ -113,6 +116,9 @@ class Trace:
         if flaws and len(flaws) == len(table.lines) + len(table.misfits):
             line, why = min(flaws)
             raise table.refuse(line, f"{why} No other row can be read either.")
+
+    def make_preemptible(self) -> None:
+        self.jobs = [structs.replace(job, preemptible=True) for job in self.jobs]
 
     def sort(self) -> None:
         """By arrival. In a file that is out of order, ties go by id and not by the rows' order."""

@@ -25,8 +25,8 @@ class Policy:
     has_priorities: ClassVar[bool] = False
     """Otherwise it does not tell users apart either."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._queue, self._usage = queue, queue.usage
+    def __init__(self, queue: Queue, *, preemptible: bool = False) -> None:
+        self._queue, self._usage, self._preemptible = queue, queue.usage, preemptible
 
     def leader(self, lane: Lane, now: Instant) -> tuple[Rank, Ticket]:
         """The lane's claim to the head of the queue."""
@@ -54,7 +54,11 @@ class FairShare(Policy):
     fill gaps by shortest limit, but by age once they have waited out the patience.
 
     The patience is a fraction of the longest wait that the type of device has seen, so it suits
-    a fleet whose jobs take seconds as well as one whose jobs take days.
+    a fleet whose jobs take seconds as well as one whose jobs take days. For preemptible jobs it
+    is a day, since a long one gets on in the gaps while short ones pass it.
+
+    A job that would outlast the whole backlog falls due early, or the fleet would later stand idle
+    around it.
     """
 
     backfills = has_priorities = True
@@ -96,7 +100,19 @@ class FairShare(Policy):
             first = min(first, due(ticket))
             if ticket.since >= now:  # It has just arrived, and so have all after it.
                 break
+        if self._would_outlast_the_backlog(longest := lane.longest, now):
+            early = longest.since - _DUE_LIMITS * longest.length_s
+            return min(first, (early, longest.number, longest))
         return first
+
+    def _would_outlast_the_backlog(self, ticket: Ticket, now: Instant) -> bool:
+        """Only a job of over a day counts, once it has waited for as long as it may run."""
+        if not DAY_S < ticket.length_s < now - ticket.since:
+            return False
+        gpu = ticket.choices.gpu
+        partitions = {offer.partition for offer in ticket.choices.offers if offer.ask.gpu == gpu}
+        milli = sum(len(each.hosts) * each.machine.gpus * each.machine.milli for each in partitions)
+        return self._queue.backlog_milli_s[gpu] < ticket.length_s * milli
 
     def _standing(self, lane: Lane, now: Instant) -> Rank:
         team, queue = lane.member.team, self._queue
@@ -105,6 +121,8 @@ class FairShare(Policy):
         return bump, weight, queue.arrival[team.org], *queue.rank(lane.member), -lane.priority
 
     def _patience_s(self, lane: Lane) -> float:
+        if self._preemptible:
+            return DAY_S
         longest_s = self._usage.longest_wait_s.get(lane.member.team.line.choices.gpu, 0)
         return min(_PATIENCE * longest_s, DAY_S)
 

@@ -53,6 +53,12 @@ class Ticket:
         """Only while it is in no lane."""
         self.asked_s, self.length_s = asked_s, length_s
 
+    @property
+    def milli_s(self) -> int:
+        """Its limit times its thousandths of devices."""
+        ask = self.choices.offers[0].ask
+        return ask.count * ask.milli * self.length_s
+
 
 _ByLength = list[tuple[int, int, Ticket]]
 
@@ -71,6 +77,10 @@ class Lane:
     @property
     def shortest(self) -> Ticket:
         return self.by_length[0][-1]
+
+    @property
+    def longest(self) -> Ticket:
+        return self.by_length[-1][-1]
 
 
 @dataclass(eq=False, slots=True)
@@ -140,6 +150,8 @@ class Queue:
         """For each org with jobs in lanes, the number of the first of them to come."""
         self.unparked = 0
         """Counts the members that have come back into their teams' order."""
+        self.backlog_milli_s = Counter[str]()
+        """The work of the jobs in lanes, by type of device."""
         self._teams = Counter[str]()
         self._users: dict[tuple[str, str], _User] = {}
         self._bumped: dict[Team, None] = {}
@@ -151,6 +163,7 @@ class Queue:
         copy = Queue(usage)
         copy.heads = {head.ticket.id: Head(head.ticket) for head in heads}
         copy.arrival = self.arrival.copy()
+        copy.backlog_milli_s = self.backlog_milli_s.copy()
         copy._users = {key: _User(user.arrival) for key, user in self._users.items()}
         for choices, line in self.lines.items():
             own = Line(choices)
@@ -192,6 +205,7 @@ class Queue:
         insort(lane.by_age, (ticket.number, ticket))
         insort(lane.by_length, by_length)
         insort(member.team.by_length, by_length)
+        self.backlog_milli_s[ticket.choices.gpu] += ticket.milli_s
         self._unpark(member)
 
     def remove(self, ticket: Ticket) -> None:
@@ -203,6 +217,7 @@ class Queue:
         del lane.by_age[bisect_left(lane.by_age, (ticket.number,))]
         for by_length in (lane.by_length, member.team.by_length):
             del by_length[bisect_left(by_length, (ticket.length_s, ticket.number))]
+        self.backlog_milli_s[ticket.choices.gpu] -= ticket.milli_s
         if not lane.by_age:
             del member.lanes[at]
         if not member.lanes:

@@ -77,6 +77,42 @@ def test_the_figures_and_the_schedule_of_a_small_trace(replay):
     assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
 
 
+def test_a_preempted_job_keeps_its_work_and_loses_30_seconds(replay):
+    trace = "id,submit,duration,gpu\nfirst,0,600,h100:4\nlarge,10,60,h100:8\npasser,20,1000,h100:4"
+    figures = replay(trace, "--fleet 1.toml --preemptible --schedule out.csv --report out.html")
+    assert [row[:4] for row in schedule()] == [
+        ["first", "0", "0", "600"],
+        ["passer", "20", "20", "630"],
+        ["large", "10", "630", "690"],
+        ["passer", "20", "690", "1110"],
+    ]
+    billed_minutes = 4 * 10 + 4 * 11 + 8 * 1 + 4 * 7
+    assert Decimal(figures.pop("cost")) == billed_minutes * Decimal("0.03")
+    wanted = {
+        "jobs": 3,
+        "preemptions": 1,
+        "mean_wait_s": (0 + 620 + 90) / 3,
+        "max_wait_s": 620,
+        "mean_bounded_slowdown": (1 + 680 / 60 + 1090 / 1000) / 3,
+        "utilisation": (4 * 600 + 4 * 1030 + 8 * 60) / (8 * 1110),
+    }
+    assert {name: figures[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
+    page = Path("out.html").read_text()
+    assert "preemptions" in page
+    assert "2 jobs" in page
+    assert "3 jobs" not in page
+
+
+def test_a_slurm_sites_users_share_their_account_fairly(replay):
+    rows = (
+        f"{id}|lab|{user}|2026-03-01T09:00:0{id}|00:10:00|gres/gpu=8"
+        for id, user in enumerate(["ada", "ada", "ada", "ada", "ben"])
+    )
+    trace = "\n".join(["JobID|Account|User|Submit|Elapsed|AllocTRES", *rows])
+    replay(trace, "--fleet 1.toml --schedule out.csv")
+    assert [row[0] for row in schedule()] == ["0", "1", "4", "2", "3"]
+
+
 def test_an_swf_log_runs_on_its_own_machine(replay):
     jobs = [(0, 50, 4), (1, 5, 2), (2, 50, 1), (3, 5, 1), (9, 5, 3), (9, 5, 9)]
     lines = (
@@ -176,6 +212,7 @@ def test_a_pod_is_never_split(replay, pack):
     ("words", "message"),
     [
         ("--policy sjf", "no policy 'sjf'"),
+        ("--pack --preemptible", "either --pack or --preemptible"),
         ("--history", "either a trace or --history"),
         ("--fleet 1.toml --nodes nodes.csv", "either --fleet or --nodes"),
         ("--fleet 1.toml --gpu l4", "the fleet has h100"),

@@ -49,6 +49,32 @@ def test_the_default_policy_beats_easy_on_kth_and_starves_nobody(public_data):
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(900)
+def test_preemptible_jobs_wait_less_on_kth_and_none_starves(public_data):
+    trace = read_trace(public_data / "swf" / "KTH-SP2.swf")
+    trace.make_preemptible()
+    result = driver.replay(trace, fleets.one_host(trace.processors))
+    easy, ours = (results.waits(r, "", "") for r in (kth(public_data, "easy", None)[1], result))
+    assert (ours.jobs, ours.skipped) == (28_481, 0)
+    assert ours.mean_bounded_slowdown <= 45
+    assert ours.max_wait_s <= 1.25 * easy.max_wait_s
+    assert ours.preemptions > 0
+    held_s = sum(run.seconds for run in result.runs)
+    assert held_s == sum(min(j.duration, j.limit_s) for j in trace.jobs) + 30 * ours.preemptions
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(1800)
+def test_the_default_policy_keeps_an_overloaded_fleet_as_busy_as_easy_does(public_data):
+    trace = read_trace(public_data / "philly" / "philly.csv")
+    fleet = parse_fleet(GPUS_1024.replace("sub_blocks = 8", "sub_blocks = 3"), "384 GPUs")
+    easy, ours = (results.waits(driver.replay(trace, fleet, p), "", p) for p in ("easy", "default"))
+    assert ours.jobs == 82_247
+    assert ours.utilisation >= easy.utilisation - 0.02
+    assert ours.mean_wait_s <= easy.mean_wait_s / 5
+
+
+@pytest.mark.heavy
 @pytest.mark.timeout(1800)
 def test_packing_beats_the_published_means(public_data, tmp_path):
     folder, packings = public_data / "packing", []
@@ -87,7 +113,14 @@ def test_every_row_of_real_sacct_output_is_accounted_for(public_data, name, jobs
     assert (len(trace.jobs), sum(r.count for r in trace.skipped.reasons())) == (jobs, skipped)
 
 
-def test_the_scaling_benchmark_measures_its_three_cases():
-    cases = scaling.measure("default", 16, 10, 1, 20, lambda *_: None)
-    assert [(case.hosts, case.queue) for case in cases] == [(16, 10), (160, 10), (16, 100)]
+def test_the_scaling_benchmark_measures_its_cases():
+    cases = scaling.measure("default", scaling.Load(16, 10, 1), 1, 40, lambda *_: None)
+    assert [(case.hosts, case.queue, case.users, case.preemptions > 0) for case in cases] == [
+        (16, 10, 8, False),
+        (160, 10, 8, False),
+        (16, 100, 8, False),
+        (16, 10, 80, False),
+        (16, 10, 8, True),
+        (16, 100, 8, True),
+    ]
     assert all(case.decision_us > 0 for case in cases)
