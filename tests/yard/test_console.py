@@ -158,3 +158,18 @@ def test_a_lost_connection_shows_and_mends_and_a_removed_user_is_signed_out(
     own_yard.cli("admin", "user", "remove", "demo", "clerk")
     expect(page.locator("main")).to_contain_text("its user was removed")
     assert page.evaluate("localStorage.length + document.cookie.length") == 0
+
+
+def test_an_array_and_a_job_of_it_each_have_a_page(yard, sign_in, expect):
+    org = yard.new_org()
+    array = submit(yard, sleep(array="0-2"), org)
+    page = sign_in(yard, "--org", org)
+    page.keyboard.press("2")
+    page.get_by_role("link", name=array).click()
+    expect(page.locator("main .state")).to_have_text("succeeded")
+    expect(page.locator("main")).to_contain_text(re.compile(r"An array of jobs\s*succeeded\s*3"))
+    page.keyboard.press("2")
+    page.get_by_role("searchbox").fill(f"{array}_1")
+    page.get_by_role("link", name=f"{array}_1").click()
+    press(page, "Verify")
+    expect(page.locator(".verdict")).to_contain_text(["Verified"])

@@ -238,3 +238,21 @@ def test_a_command_runs_inside_its_owners_job(clients):
         assert own("POST /jobs/exec", asked | endless)["exit_code"] is None
     other("POST /jobs/exec", asked, status=404)
     own.settled(own("POST /jobs/{id}/stop", id=job["id"]))
+
+
+def test_quotas_arrays_and_extensions(clients):
+    own, other, operator = clients
+    caps = {"org": own.org, "devices": {"t4": 1}}
+    own("POST /orgs/quota", caps, status=403)
+    assert operator("POST /orgs/quota", caps)["org_quota"]["devices"] == {"t4": 1}
+    own("POST /quotas", {"user": "default", "longest_s": 86400})
+    assert own("GET /quotas")["user_quota"]["longest_s"] == 86400
+    assert other("GET /quotas")["org_quota"]["devices"] == {}
+
+    array = own("POST /jobs", sleep(600, "t4", limit_s=60, array="4-5"))
+    assert own("POST /jobs/extend", {"id": array["id"], "by_s": 30})["limit_s"] == 90
+    jobs = own("GET /jobs", array=array["id"])["jobs"]
+    assert [(job["index"], job["limit_s"]) for job in jobs] == [(4, 90), (5, 90)]
+    assert own("GET /jobs", user="admin")["jobs"][0]["id"] == array["id"]
+    assert own("GET /jobs", user="nobody")["jobs"] == []
+    assert own.settled(own("POST /jobs/{id}/stop", id=array["id"]))["states"] == {"stopped": 2}

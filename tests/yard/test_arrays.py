@@ -1,0 +1,178 @@
+"""Arrays, chains, retries and extensions, from the command line."""
+
+import json
+import re
+import shutil
+import signal
+from subprocess import DEVNULL, PIPE
+
+import numpy as np
+import pytest
+
+from real_yard import PODYARD, sleep, until
+
+RUN = "run", "--gpu", "l4", "--limit", "2", "python:base"
+SQUARES = """
+echo $((PODYARD_INDEX * PODYARD_INDEX)) > $PODYARD_OUTPUT/square
+printf "I am $PODYARD_INDEX"; test $PODYARD_INDEX != 3
+"""
+
+
+@pytest.fixture(scope="module")
+def array(yard):
+    """Of the indexes 1, 3 and 10, of which 3 failed."""
+    ran = yard.cli(*RUN, "--array", "1,3,10%2", "--json", "--", "sh", "-c", SQUARES, status=1)
+    ended = json.loads(ran.stdout)
+    assert (ended["size"], ended["states"]) == (3, {"succeeded": 2, "failed": 1})
+    return ended["id"]
+
+
+def submit(yard, request, *flags):
+    (job,) = yard.json("submit", "-", *flags, input=json.dumps(request))
+    return job
+
+
+def test_wait_status_and_logs_take_an_array(yard, array):
+    jobs = yard.json("wait", array, status=1)
+    assert [(job["id"], job["index"], job["state"]) for job in jobs] == [
+        (f"{array}_1", 1, "succeeded"),
+        (f"{array}_3", 3, "failed"),
+        (f"{array}_10", 10, "succeeded"),
+    ]
+    shown = yard.cli("status", array).stdout
+    assert "3 jobs: 2 succeeded, 1 failed" in shown
+    assert re.findall(rf"^{array}_(\d+) .* admin +failed", shown, re.M) == ["3"]
+    logs = "\n".join(f"==> {array}_{index} <==\nI am {index}" for index in (1, 3, 10))
+    assert yard.cli("logs", array).stdout == logs
+
+
+def test_an_array_is_pulled_by_index_and_verifies(yard, array, tmp_path):
+    yard.cli("pull", array, tmp_path)
+    squares = {each.name: (each / "outputs/square").read_text() for each in tmp_path.iterdir()}
+    assert squares == {"1": "1\n", "3": "9\n", "10": "100\n"}
+    assert "2 succeeded, 1 failed" in yard.cli("verify", tmp_path).stdout
+    (tmp_path / "3").rename(tmp_path / "4")
+    assert f"holds another job, {array}_3" in yard.refusal("verify", tmp_path, status=1)[1]
+
+
+@pytest.mark.heavy
+def test_the_failures_of_an_array_are_found_and_run_again(yard, array, tmp_path):
+    (failed,) = yard.json("status", "--array", array, "--state", "failed")
+    assert yard.cli("logs", failed["id"]).stdout == "I am 3"
+    assert [job["job"] for job in yard.json("verify", array)["jobs"]] == [
+        f"{array}_{index}" for index in (1, 3, 10)
+    ]
+    mended = "--", "sh", "-c", SQUARES.replace("!= 3", "= 3")
+    again = json.loads(yard.cli("rerun", array, "--array", "3", "--json", *mended).stdout)
+    assert again["states"] == {"succeeded": 1}
+    for each in (array, again["id"]):
+        yard.cli("pull", each, tmp_path)
+    outcomes = [job["outcome"] for job in yard.json("verify", tmp_path)["jobs"]]
+    assert outcomes == ["succeeded"] * 3
+
+
+@pytest.mark.heavy
+def test_a_label_stands_for_an_array_beside_other_jobs(yard, tmp_path):
+    org = "--org", yard.new_org()
+    labelled = sleep(labels={"sweep": "a"})
+    lone, array = submit(yard, labelled, *org), submit(yard, labelled, "--array", "0-29", *org)
+    report = yard.cli("wait", "--label", "sweep=a", *org)
+    assert "31 jobs: 31 succeeded." in report.stderr
+    assert len(report.stdout.splitlines()) == 1 + 20
+    listed = yard.cli("status", *org)
+    assert "1 job and 1 array" in listed.stderr
+    assert re.findall(r"^job-\w+", listed.stdout, re.M) == [array["id"], lone["id"]]
+
+    yard.cli("pull", "--label", "sweep=a", tmp_path, *org)
+    assert len(yard.json("verify", tmp_path)["jobs"]) == 31
+    shutil.move(tmp_path / array["id"], tmp_path / "job-0000000000")
+    assert "holds another job" in yard.refusal("verify", tmp_path, status=1)[1]
+
+    yard.cli("storage", "free", f"{array['id']}_0", *org)
+    assert yard.refusal("pull", array["id"], tmp_path / "rest", *org, status=1)[0] == "expired"
+    assert (tmp_path / "rest/29/job.log").exists()
+
+
+@pytest.mark.heavy
+def test_a_huge_array_is_stopped_and_only_what_ran_is_pulled(yard, tmp_path):
+    org = "--org", yard.new_org()
+    array = submit(yard, sleep(600, limit_s=600), "--array", "0-99999%2", *org)["id"]
+    until(lambda: yard.json("status", array, *org)["states"].get("running") == 2)
+    assert yard.json("stop", f"{array}_77777", *org)[0]["state"] == "stopped"
+    assert yard.json("stop", array, *org)[0]["states"] == {"stopped": 100_000}
+    assert "99,980 more" in yard.cli("wait", array, *org, status=1).stderr
+    assert [job["index"] for job in yard.json("wait", array, *org, status=1)] == [*range(100_000)]
+    yard.cli("pull", array, tmp_path, *org)
+    assert {folder.name for folder in tmp_path.iterdir()} == {"0", "1"}
+
+
+@pytest.mark.heavy
+def test_ctrl_c_stops_a_whole_array(yard):
+    command = PODYARD, *RUN, "--array", "0-9%1", "--", "sleep", "100"
+    process = yard.spawn(*command, stdin=DEVNULL, stderr=PIPE, text=True)
+    array = process.stderr.readline().split()[1]
+    process.send_signal(signal.SIGINT)
+    assert ("10 stopped" in process.stderr.read(), process.wait()) == (True, 130)
+    assert yard.json("status", array)["state"] == "stopped"
+
+
+@pytest.mark.heavy
+def test_an_arrays_logs_are_followed_to_their_end(yard):
+    flags = "--array", "0-2%1", "--detach", "--json"
+    started = yard.cli(*RUN, *flags, "--", "sh", "-c", "sleep 0.5; echo $PODYARD_INDEX")
+    array = json.loads(started.stdout)["id"]
+    logs = "".join(f"==> {array}_{index} <==\n{index}\n" for index in range(3))
+    assert yard.cli("logs", "-f", array).stdout == logs
+
+
+@pytest.mark.heavy
+def test_a_kernel_runs_as_an_array(yard, tmp_path):
+    np.save(a := tmp_path / "a.npy", 2 * np.eye(2))
+    done = yard.json("matmul", a, a, "-o", tmp_path / "c.npy", "--gpu", "l4", "--array", "1-2")
+    assert done["states"] == {"succeeded": 2}
+    assert np.array_equal(np.load(tmp_path / "c.npy"), 4 * np.eye(2))
+
+
+def test_a_run_is_followed_through_its_retries(yard):
+    script = "echo try $PODYARD_ATTEMPT; test $PODYARD_ATTEMPT = 3"
+    ran = yard.cli(*RUN, "--retries", "5", "--", "sh", "-c", script)
+    assert ran.stdout == "try 1\ntry 2\ntry 3\n"
+    assert "attempt 2 failed. This is attempt 3." in ran.stderr
+
+
+@pytest.mark.heavy
+def test_a_broken_chain_costs_nothing_and_is_mended_by_a_rerun(yard):
+    org = "--org", yard.new_org()
+    first = submit(yard, sleep(600, limit_s=60, name="first"), *org)["id"]
+    second = submit(yard, sleep(), "--after", "first", *org)["id"]
+    tidy = submit(yard, sleep(after_any=[first]), "--after-any", second, *org)
+    assert (tidy["after_any"], tidy["reason_code"]) == ([first, second], "dependency")
+    assert re.search(rf"after +{first}", yard.cli("status", second, *org).stdout)
+
+    for _ in range(2):
+        assert yard.json("extend", "first", "1min", "--key", "once", *org)["limit_s"] == 120
+    yard.cli("stop", first, *org)
+    failed, tidied = yard.json("wait", second, tidy["id"], *org, status=1)
+    assert (failed["reason_code"], failed["attempts"]) == ("dependency_failed", 0)
+    assert (first in failed["reason"], tidied["state"]) == (True, "succeeded")
+    assert "ended" in yard.refusal("extend", first, "1h", *org, status=1)[1]
+
+    again = yard.json("rerun", second, "--after", tidy["id"], "--detach", *org)
+    assert yard.json("wait", again["id"], *org)[0]["after"] == [tidy["id"]]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        (("--array", "9-0"), 2, "runs backwards"),
+        (("--array", "0-1000000"), 2, "up to 1,000,000"),
+        (("--array", "0-3", "-i"), 2, "do not go with --array"),
+        (("--after", ""), 2, "--after is empty"),
+        (("--after", "job-0000000000"), 125, "has no job"),
+        (("--retries", "101"), 2, "retries"),
+        (("--dependency=afterok:7",), 2, "--after JOB"),
+    ],
+)
+def test_a_refusal_names_its_cause(yard, flags, status, words):
+    assert words in yard.cli(*RUN, *flags, "--", "true", status=status).stderr
