@@ -114,6 +114,8 @@ def test_the_pages_examples(reader, own_yard):
     assert "Refunded" in follow("money", 0)
     assert "h100" in follow("money", 1)
     assert "DEVICE-HOURS" in follow("money", 2)
+    assert "80\n" in follow("sweeps")
+    assert "0 of 16; h100: 0 of 8" in follow("sharing")
     assert follow("instance-groups").count("GPU 3: ") == 18
     reader(blocks("instance-groups", "python")[0], python=True)
     assert "syd-l4" in follow("scheduling", 1)

@@ -192,7 +192,10 @@ async def keep(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
     Example: `podyard keep job-7k2m9qx4ab`
     """
     async with podyard.connect(org) as yard:
-        chosen = await _select(yard, await _whole_ids(yard, ids), label)
+        ids = await _whole_ids(yard, ids)
+        chosen = await _select(yard, ids, label)
+        if label:
+            chosen = await _without_colleagues_jobs(yard, chosen, ids)
         jobs = [await yard.keep(job.id) for job in chosen]
     if json:
         output.print_json(jobs[0] if len(ids) == len(jobs) == 1 else jobs)
@@ -240,11 +243,11 @@ async def _pull_one(yard: Client, job: Job, folder: Path) -> AsyncIterator[Path]
 async def _without_colleagues_jobs(
     yard: Client, jobs: list[Job], named: tuple[str, ...]
 ) -> list[Job]:
-    """A label stops only a member's own jobs, so there is no end to wait for in the others."""
+    """For a member who would change jobs, a label stands only for their own."""
     if (me := await yard.whoami()).role == "admin":
         return jobs
     own = [job for job in jobs if job.user == me.user or job.id in named or job.booking in named]
-    if others := sum(not job.ended for job in jobs) - sum(not job.ended for job in own):
+    if others := len(jobs) - len(own):
         output.tell(f"Other users' jobs with those labels are left alone: {others:,}.")
     return own
 
