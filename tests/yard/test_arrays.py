@@ -155,7 +155,7 @@ def test_a_broken_chain_costs_nothing_and_is_mended_by_a_rerun(yard):
     failed, tidied = yard.json("wait", second, tidy["id"], *org, status=1)
     assert (failed["reason_code"], failed["attempts"]) == ("dependency_failed", 0)
     assert (first in failed["reason"], tidied["state"]) == (True, "succeeded")
-    assert "ended" in yard.refusal("extend", first, "1h", *org, status=1)[1]
+    assert "ended" in yard.refusal("extend", first, "1h", *org)[1]
 
     again = yard.json("rerun", second, "--after", tidy["id"], "--detach", *org)
     assert yard.json("wait", again["id"], *org)[0]["after"] == [tidy["id"]]
