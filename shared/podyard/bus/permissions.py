@@ -167,6 +167,7 @@ _SERVICES = {
             "ops.jobs.get",
             "ops.jobs.find",
             "ops.jobs.bump",
+            "ops.quotas.set",
             "ops.bookings.list",
             "ops.hosts.map",
             "ops.orgs.list",
