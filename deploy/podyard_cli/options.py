@@ -84,7 +84,7 @@ class JobOptions:
     group: str | None = None
     """Run on this instance group."""
     priority: int | None = None
-    """Among the org's own jobs; higher goes first."""
+    """Among your own jobs; higher goes first."""
     name: str | None = None
     """A name to show beside its id."""
     label: list[str] | None = None

@@ -7,6 +7,7 @@ import msgspec
 
 from podyard.base.decoding import convert
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import split_task_id
 from podyard.bus.connection import Bus
 from podyard.bus.files import Files
 from podyard.domain.payloads import read_task
@@ -38,6 +39,12 @@ class Reruns:
         if asked.resume and not isinstance(original.request.task, Command):
             raise PodyardError(
                 Code.BAD_REQUEST, f"{asked.id} is no command, so it has no checkpoint."
+            )
+        if asked.resume and original.request.array is not None and not split_task_id(asked.id):
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"{asked.id} is an array, whose jobs each have their own checkpoint. "
+                f"Resume them one at a time, as {asked.id}_INDEX.",
             )
         fields: _Fields = msgspec.to_builtins(original.request)
         fields |= {

@@ -62,6 +62,9 @@ def test_the_failures_of_an_array_are_found_and_run_again(yard, array, tmp_path)
     assert [job["job"] for job in yard.json("verify", array)["jobs"]] == [
         f"{array}_{index}" for index in (1, 3, 10)
     ]
+    assert "one at a time" in yard.refusal("rerun", array, "--resume")[1]
+    alone = yard.json("rerun", failed["id"], status=1)
+    assert [job["index"] for job in yard.json("wait", alone["id"], status=1)] == [3]
     mended = "--", "sh", "-c", SQUARES.replace("!= 3", "= 3")
     again = json.loads(yard.cli("rerun", array, "--array", "3", "--json", *mended).stdout)
     assert again["states"] == {"succeeded": 1}
