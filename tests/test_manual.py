@@ -17,6 +17,8 @@ from real_yard import PODYARD
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
+COMMAND = r"^(?:\w+=\S+ )*podyard ((?:.*\\\n)*(?:'[^'\n]*'|[^>&|\n])*)"
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
@@ -46,7 +48,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_their_flags_exist(page):
     for script in blocks(page, "sh"):
-        for line in re.findall(r"^(?:\w+=\S+ )*podyard ((?:.*\\\n)*[^>&|\n]*)", script, re.M):
+        for line in re.findall(COMMAND, script, re.M):
             words = shlex.split(line.replace("\\\n", ""), comments=True)
             arguments, _ = run_arguments.part(words)
             build_app().parse_args(arguments, print_error=False, exit_on_error=False)

@@ -68,7 +68,11 @@ _COMMANDS = {
     ],
     "Money and certificates": [
         ("balance", "money.balance:balance", "Show the org's credit."),
-        ("quota", "money.quotas:quota_app", "Show your caps and your use of them, or cap a user."),
+        (
+            "quota",
+            "money.quotas:app",
+            "Show your caps and your use of them, or cap a user.\n\nExample: `podyard quota`",
+        ),
         ("statement", "money.statements:statement", "List a month's top-ups and charges."),
         ("invoice", "money.statements:invoice", "Write a month's invoice as a page to print."),
         ("verify", "jobs.certificates:verify", "Check a job, a certificate or a pulled folder."),

@@ -78,6 +78,7 @@ def test_a_member_lists_and_stops_their_own_jobs_among_colleagues(yard):
     lowered = yard.cli("admin", "quota", org, "--devices", "1")
     assert "is past a cap" in lowered.stderr
     assert yard.refusal("extend", theirs["id"], "1h", env=student, status=1)[0] == "forbidden"
+    assert [job["id"] for job in yard.json("keep", "--label", "run=a", env=student)] == [own["id"]]
     assert "left alone: 1" in yard.cli("stop", "--label", "run=a", env=student).stderr
     states = {job["user"]: job["state"] for job in yard.json("status", env=admin)}
     assert states == {"student": "stopped", "admin": "running"}

@@ -19,7 +19,7 @@ from podyard.messages.quotas import ALL_TYPES, DEFAULT_USER, Quota, Quotas, SetO
 from podyard_cli import output
 from podyard_cli.options import Json, Org
 
-quota_app = App(name="quota")
+app = App(name="quota")
 
 _LIFTED, _INHERITED = "none", "default"
 
@@ -50,22 +50,19 @@ class CapOptions:
 _NO_CHANGE = CapOptions()
 
 
-@quota_app.default
+@app.default
 async def quota(
     *,
     user: Annotated[str | None, Parameter(help="Another user's, in place of your own.")] = None,
     org: Org = None,
     json: Json = False,
 ) -> None:
-    """Show your caps and your org's, and the use of them. An admin also sees every user's.
-
-    Example: `podyard quota`
-    """
+    """Show your caps and your org's, and the use of them. An admin also sees every user's."""
     async with podyard.connect(org) as yard:
         _show(await yard.quotas(user), json)
 
 
-@quota_app.command(name="set")
+@app.command(name="set")
 async def set_quota(
     user: str, /, *, caps: CapOptions = _NO_CHANGE, org: Org = None, json: Json = False
 ) -> None:
