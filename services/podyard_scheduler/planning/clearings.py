@@ -48,9 +48,12 @@ class Clearing(NamedTuple):
         return self._replace(ready_by=ready_by, end=self.end + ready_by - self.ready_by)
 
     @property
-    def has_victims_left(self) -> bool:
-        return any(job in host.preemptible for job, host in self.clearance.victims.items())
+    def is_clear(self) -> bool:
+        return all(host.room.has(seat) for host, seat in self.clearance.seats)
 
     @property
     def is_in_service(self) -> bool:
-        return all(self.stock.hosts.get(host.index) is host for host, _ in self.clearance.seats)
+        return all(
+            self.stock.hosts.get(host.index) is host and not host.barred & seat.devices
+            for host, seat in self.clearance.seats
+        )

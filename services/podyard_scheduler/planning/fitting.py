@@ -6,8 +6,8 @@ from collections.abc import Mapping, Set
 from podyard.base.units import Instant
 from podyard.domain.faults import Blame
 from podyard_scheduler.intake.offers import Offer
-from podyard_scheduler.placement.host import NEVER
-from podyard_scheduler.placement.stock import Obstacle, Promise, Stock
+from podyard_scheduler.placement.host import NEVER, PRESENT
+from podyard_scheduler.placement.stock import Fit, Obstacle, Promise, Stock
 from podyard_scheduler.placement.victims import Wanted, clear
 from podyard_scheduler.planning.allowances import Allowances
 from podyard_scheduler.planning.clearings import Clearing
@@ -64,6 +64,18 @@ class Fitter:
                 return best if best.clearance.victims else None
         return None
 
+    def take_its_seats(self, clearing: Clearing, now: Instant) -> Start | None:
+        """If they were slow to come free, a promise slips for it. A booking does not."""
+        ticket, offer, seats = clearing.ticket, clearing.offer, clearing.clearance.seats
+        limit_s, stock = self.allowances.limit_s(ticket, offer, now), self.stock(offer, now)
+        if isinstance(limit_s, Obstacle) or stock is not clearing.stock:
+            return None
+        limit_s = _within(clearing.stock, now, limit_s)
+        end = self._end(ticket, clearing.stock, now, limit_s)
+        if all(host.room_during(PRESENT, end).has(seat) for host, seat in seats):
+            return Start(ticket, offer, Fit((), seats), limit_s)
+        return None
+
     def stock(self, offer: Offer, now: Instant) -> Stock | Obstacle:
         stock = self.stocks.get(offer.place)
         if stock is None or len(stock.hosts) < offer.hosts:
@@ -84,8 +96,7 @@ class Fitter:
             return stock
         if offer.place in avoid:
             return Obstacle.PROMISED
-        if now + limit_s > stock.closes:
-            limit_s = math.ceil(stock.closes - now)
+        limit_s = _within(stock, now, limit_s)
         end, packing = self._end(ticket, stock, now, limit_s), self.mix.packing(offer.partition)
         fit = stock.fit(offer.need, offer.gang, end, packing, offer.exclusion)
         return fit if isinstance(fit, Obstacle) else Start(ticket, offer, fit, limit_s)
@@ -113,3 +124,7 @@ class Fitter:
         if ticket.preemptible:
             limit_s = min(limit_s, self.grace_s + _WORTH_STARTING_S)
         return NEVER if ticket.endless else min(start + limit_s, stock.closes)
+
+
+def _within(stock: Stock, now: Instant, limit_s: int) -> int:
+    return math.ceil(stock.closes - now) if now + limit_s > stock.closes else limit_s

@@ -115,19 +115,14 @@ class Planner:
             ticket = clearing.ticket
             if not clearing.is_in_service:
                 yield Promised(ticket, None)
-            elif clearing.has_victims_left:
-                if now >= clearing.ready_by:  # They are storing their checkpoints.
+            elif not clearing.is_clear:
+                if now >= clearing.ready_by:  # They are storing their checkpoints or outputs.
                     self._keep_clear(clearing.put_off(now + self.fitter.grace_s + 1), now)
                 yield from clearing.preemptions()
             else:
                 clearing.give_up_its_seats()
                 self._allowances.release(ticket)
-                if not isinstance(verdict := self.fitter.start(ticket, now), Obstacle):
-                    yield verdict
-                elif verdict.is_contention and now < clearing.ready_by:
-                    self._keep_clear(clearing, now)
-                else:
-                    yield Promised(ticket, None)
+                yield self.fitter.take_its_seats(clearing, now) or Promised(ticket, None)
 
     def _serve_heads(self, now: Instant) -> Iterator[Decision]:
         claimed: set[str] = set()
@@ -407,7 +402,8 @@ class Planner:
 
     def _hold(self, head: Head, promise: Promise, now: Instant, claimed: Set[str]) -> None:
         ticket, limit_s = head.ticket, round(promise.end - promise.start)
-        offer = next(each for each in ticket.choices.offers if each.place == promise.place)
+        promised = promise.place, promise.need, promise.hosts.bit_count()
+        offer = next(o for o in ticket.choices.offers if (o.place, o.need, o.hosts) == promised)
         self._allowances.reserve(ticket, offer, limit_s, now, with_credit=False)
         self.stocks[promise.place].promise, head.place = promise, promise.place
         head.start, head.basis = promise.start, self._basis(head, claimed)

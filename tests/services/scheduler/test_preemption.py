@@ -177,6 +177,16 @@ def test_it_takes_any_gap_and_the_promise_holds():
     assert victims(yard) == [in_the_gap]
 
 
+def test_a_head_keeps_its_turn_though_a_job_before_it_is_slow_to_end():
+    yard = lab(1)
+    yard.submit(DAY, "h100:4", limit_s=HOUR)
+    head, second = yard.submit(60, "h100:8"), yard.submit(60, "h100:8")
+    spare(yard, "h100:4")
+    yard.advance(2 * HOUR)
+    starts = [since_start(yard.job(job).started_at) for job in (head, second)]
+    assert starts == [HOUR + GRACE_S, HOUR + GRACE_S + 60]
+
+
 def test_it_has_left_when_a_booking_begins():
     yard = lab(1)
     jobs = [spare(yard, "h100:4"), spare(yard, "h100:4")]
