@@ -21,6 +21,7 @@ from podyard_worker.attempt.machine import (
 from podyard_worker.attempt.shift import Shift
 
 SOFTWARE = "sha256:worker"
+GRACE_S = 10
 
 
 class SleepingWorker:
@@ -71,11 +72,6 @@ class SleepingWorker:
         has_ranks = self.shift.worker in attempt.ranked_workers
         return getattr(attempt.job.request.task, "seconds", None) if has_ranks else None
 
-    def end_in(self, attempt, seconds):
-        """It has been told to end, and takes its time."""
-        if (ends_s := self._wakings.pop((attempt, Ran), None)) is not None:
-            self._wakings[attempt, Failed] = min(ends_s, self._now().paid_s + seconds)
-
     # The executor's part
 
     def perform(self, attempt, step):
@@ -120,3 +116,13 @@ class SleepingWorker:
     def _due(self):
         now_s = self._now().paid_s
         return [key for key, at in self._wakings.items() if at <= now_s]
+
+
+class SlowToLeave(SleepingWorker):
+    """Its jobs take all of the grace when they are told to end."""
+
+    def perform(self, attempt, step):
+        if step is not Step.CANCEL:
+            super().perform(attempt, step)
+        elif (ends_s := self._wakings.pop((attempt, Ran), None)) is not None:
+            self._wakings[attempt, Failed] = min(ends_s, self._now().paid_s + GRACE_S)

@@ -49,7 +49,15 @@ class Clearing(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return all(host.room.has(seat) for host, seat in self.clearance.seats)
+        """Whether its victims have left, and all that was to end before it."""
+        for host, seat in self.clearance.seats:
+            room = host.room.copy()
+            for booked in host.bookings.values():
+                if booked.end <= self.start:
+                    room.take(booked.seat)
+            if not room.has(seat):
+                return False
+        return True
 
     @property
     def is_in_service(self) -> bool:

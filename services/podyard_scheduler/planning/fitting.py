@@ -111,6 +111,8 @@ class Fitter:
         start = promised.start if promised else now
         ready_by = max(start, now + self.grace_s)
         end = self._end(ticket, stock, ready_by, limit_s)
+        if not (ticket.preemptible or self.allowances.may_promise(ticket, offer, now, until=end)):
+            return None
         passed_since = ticket.queued_at if ticket.preemptible else None
         wanted = Wanted(offer.need, offer.gang, offer.exclusion, start, end, passed_since)
         if (clearance := clear(stock, wanted, promised.hosts if promised else 0)) is None:

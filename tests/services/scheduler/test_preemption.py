@@ -8,20 +8,8 @@ import pytest
 from fleets import DAY, HOUR, block, fleet, since_start
 from podyard.messages import api
 from podyard.messages import events as ev
-from virtual_worker import SleepingWorker, Step
+from virtual_worker import GRACE_S, SlowToLeave
 from virtual_yard import VirtualYard
-
-GRACE_S = 10
-
-
-class SlowToLeave(SleepingWorker):
-    """Its jobs take all of the grace."""
-
-    def perform(self, attempt, step):
-        if step is Step.CANCEL:
-            self.end_in(attempt, GRACE_S)
-        else:
-            super().perform(attempt, step)
 
 
 def lab(hosts=2, **settings):

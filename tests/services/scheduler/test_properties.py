@@ -15,6 +15,7 @@ from podyard.hardware.catalogue import MACHINES
 from podyard.messages import api
 from podyard.messages import events as ev
 from podyard.messages.facts import Grant
+from virtual_worker import GRACE_S, SleepingWorker, SlowToLeave
 from virtual_yard import START, VirtualYard
 
 FLEET = fleet(
@@ -46,8 +47,8 @@ class Hold(NamedTuple):
     end: float
 
 
-def play(seed, steps=70, to_the_limit=False, sharing=False):
-    yard, draw = VirtualYard(FLEET, "10000000"), random.Random(seed)
+def play(seed, steps=70, to_the_limit=False, sharing=False, worker=SleepingWorker):
+    yard, draw = VirtualYard(FLEET, "10000000", worker), random.Random(seed)
     for org in ORGS[1:]:
         yard.add_org(org, "10000000")
     if sharing:
@@ -224,3 +225,15 @@ def test_expected_starts_come_true_if_nothing_else_happens(seed):
     assert len(foreseen) > 5
     yard.advance(3 * DAY)
     assert {(org, job): yard.job(job, org).started_at for org, job in foreseen} == foreseen
+
+
+@pytest.mark.parametrize("seed", [19, 37, 68, 87, 91])
+def test_no_preemption_is_in_vain_though_every_job_takes_its_grace(seed):
+    yard, jobs = play(seed, sharing=True, worker=SlowToLeave)
+    yard.advance(3 * DAY)
+    assert all(yard.job(job, org).settled for org, job in jobs)
+    check_nothing_is_oversold(yard)
+    ends = journal(yard, ev.JobPlaced, ev.JobWithdrawn)
+    for event, at in journal(yard, ev.AttemptPreempted):
+        if event.wanted_by.startswith("job-"):
+            assert any(e.job == event.wanted_by and 0 <= t - at <= 2 * GRACE_S for e, t in ends)
