@@ -16,7 +16,8 @@ from podyard.messages import api, quotas
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.quotas import ALL_TYPES, DEFAULT_USER, Caps
-from podyard_scheduler.admission.quotas import Holder, Quotas
+from podyard_scheduler.admission.quota_terms import Holder
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.intake.checks import read_gpus
 from podyard_scheduler.stage import Stage, on
 from podyard_scheduler.state import SchedulerState

@@ -5,7 +5,7 @@ from podyard.base.money import format_ticks
 from podyard.base.units import format_duration
 from podyard.hardware.catalogue import WHOLE
 from podyard.messages.quotas import ALL_TYPES
-from podyard_scheduler.admission.quotas import Breach, Cap
+from podyard_scheduler.admission.quota_terms import Breach, Cap
 
 
 def describe(breach: Breach, currency: str) -> str:

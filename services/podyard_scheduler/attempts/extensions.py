@@ -20,7 +20,8 @@ from podyard.messages.requests import Extend, JobId
 from podyard_scheduler.admission import quota_words
 from podyard_scheduler.admission.arrays import Arrays
 from podyard_scheduler.admission.credit import DEFAULT_LIMIT_S
-from podyard_scheduler.admission.quotas import Quotas, Want
+from podyard_scheduler.admission.quota_terms import Want
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.attempts.commands import require_a_record
 from podyard_scheduler.intake.affordability import check_affordable
 from podyard_scheduler.planning.stage import Planning

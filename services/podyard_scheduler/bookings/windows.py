@@ -27,7 +27,7 @@ from podyard.messages.scheduling import (
     Quote,
 )
 from podyard_scheduler.admission import quota_words
-from podyard_scheduler.admission.quotas import Want
+from podyard_scheduler.admission.quota_terms import Want
 from podyard_scheduler.attempts.stopping import stop
 from podyard_scheduler.bookings.outages import Gap, Skipped, devices_out, note_outages, refund
 from podyard_scheduler.bookings.search import (

@@ -5,7 +5,8 @@ from podyard.base.units import Instant
 from podyard.messages.events import JobSubmitted
 from podyard_scheduler.admission import quota_words
 from podyard_scheduler.admission.credit import DEFAULT_LIMIT_S
-from podyard_scheduler.admission.quotas import Quotas, Want
+from podyard_scheduler.admission.quota_terms import Want
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.state import SchedulerState, allotment_name
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from podyard.base.units import YEAR_S, Instant
 from podyard_scheduler.admission.credit import Credit
-from podyard_scheduler.admission.quotas import Breach, Holder, Holding, Quotas, Want
+from podyard_scheduler.admission.quota_terms import Breach, Holder, Holding, Want
+from podyard_scheduler.admission.quotas import Quotas
 from podyard_scheduler.intake.offers import Offer
 from podyard_scheduler.placement.host import NEVER
 from podyard_scheduler.placement.stock import Obstacle
