@@ -10,6 +10,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import split_task_id, task_id
 from podyard.base.money import format_ticks
 from podyard.base.units import Instant
 from podyard.domain.core import Answer
@@ -24,6 +25,8 @@ from podyard_billing.ledger.months import month_of
 from podyard_billing.ledger.postings import Posting, Postings
 
 _SHORTEST_START = 3
+_MAX_JOBS = 2000
+"""A refund is one entry of the journal."""
 
 
 class Refunds:
@@ -88,18 +91,26 @@ class Refunds:
         self._books.post(Posting(charge.org, at, "refund", charge.id, ticks, details))
 
     def refund(self, _: Caller, request: Refund, now: Instant) -> Answer[Correction]:
-        fleet, postings = self._roster.require_fleet(), self._find(request.id)
-        org, some_id = postings[0].org, postings[0].id
+        fleet, some_id = self._roster.require_fleet(), self._identify(request.id)
+        charged = self._charges(some_id, request.id)
+        org = charged[0][0].org
         balance_ticks = self._ledger[org].balance
-        if earlier := [each for each in postings if each.details.refund_key]:
+        refunds = [each for postings in charged for each in postings if each.details.refund_key]
+        earlier = [each for each in refunds if each.details.refund_key == request.key]
+        left = [postings for postings in charged if not any(p.details.refund_key for p in postings)]
+        if earlier:
             ticks = sum(each.ticks for each in earlier)
-            if earlier[0].details.refund_key != request.key:
-                raise PodyardError(
-                    Code.ALREADY_EXISTS,
-                    f"{some_id} has been refunded already: {fleet.currency} {format_ticks(ticks)}.",
-                )
+        elif not left:
+            amount = format_ticks(sum(each.ticks for each in refunds))
+            raise PodyardError(
+                Code.ALREADY_EXISTS,
+                f"{some_id} has been refunded already: {fleet.currency} {amount}.",
+            )
         else:
-            events = _give_back(postings, request, fleet.timezone)
+            events = [e for postings in left for e in _give_back(postings, request, fleet.timezone)]
+            if not events:
+                why = "has been refunded in full" if left[0][0].ticks else "was charged nothing"
+                raise PodyardError(Code.REFUSED, f"{some_id} {why}, so there is nothing to refund.")
             ticks = sum(event.ticks for event in events)
             balance_ticks += ticks
             if not request.quote:
@@ -116,7 +127,10 @@ class Refunds:
             balance_ticks=balance_ticks,
         )
 
-    def _find(self, given: str) -> list[Posting]:
+    def _identify(self, given: str) -> str:
+        """An index is never the start of another."""
+        if parts := split_task_id(given):
+            return task_id(self._identify(parts[0]), parts[1])
         starts = [given, f"job-{given}", f"{BOOKING_PREFIX}{given}"]
         if len(given.rpartition("-")[2]) < _SHORTEST_START:
             starts = []
@@ -127,19 +141,28 @@ class Refunds:
                 f"{given!r} is the start of several ids, such as {found[0]} and {found[1]}. "
                 "Give more of it.",
             )
-        some_id = found[0] if len(found) == 1 else given
+        return found[0] if len(found) == 1 else given
+
+    def _charges(self, some_id: str, given: str) -> list[list[Posting]]:
+        """The postings of a job or a booking, or of each job of an array."""
         if self._is_open(some_id):
             raise PodyardError(
                 Code.IN_USE,
                 f"{some_id} has not ended, so its charge is not final. Wait, or stop it first.",
             )
-        if not (postings := self._postings.about(some_id)):
+        if len(jobs := self._postings.jobs_of(some_id, _MAX_JOBS + 1)) > _MAX_JOBS:
+            raise PodyardError(
+                Code.TOO_LARGE,
+                f"An array of up to {_MAX_JOBS:,} charged jobs can be refunded whole, and "
+                f"{some_id} has more. Give its org the array's charge with `podyard admin credit`.",
+            )
+        if not (charged := [*filter(None, map(self._postings.about, jobs or [some_id]))]):
             raise PodyardError(
                 Code.NOT_FOUND,
                 f"No job or booking {given!r} has been charged. "
                 "`podyard statement --org ORG` lists an org's charges.",
             )
-        return postings
+        return charged
 
 
 def _give_back(postings: list[Posting], request: Refund, timezone: str) -> list[ev.ChargeRefunded]:
@@ -151,7 +174,7 @@ def _give_back(postings: list[Posting], request: Refund, timezone: str) -> list[
         part = posting.details.attempt, month.name
         firsts.setdefault(part, posting)
         paid_ticks[part] -= posting.ticks
-    events = [
+    return [
         ev.ChargeRefunded(
             org=first.org,
             user=first.details.purchase.user,
@@ -165,10 +188,6 @@ def _give_back(postings: list[Posting], request: Refund, timezone: str) -> list[
         for part, first in firsts.items()
         if paid_ticks[part] and first.details.purchase
     ]
-    if not events:
-        why = "has been refunded in full" if postings[0].ticks else "was charged nothing"
-        raise PodyardError(Code.REFUSED, f"{postings[0].id} {why}, so there is nothing to refund.")
-    return events
 
 
 def _seconds_in(ticks: int, charge: Posting) -> int:

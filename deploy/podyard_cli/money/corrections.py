@@ -64,7 +64,7 @@ async def refund(
     Parameters
     ----------
     some_id
-        The job's or the booking's id, or the start of that.
+        The job's, the array's or the booking's id, or the start of that.
     reason
         For the org's statement.
     """

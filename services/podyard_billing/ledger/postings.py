@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from podyard.base.clock import SMALL_STEP_S
+from podyard.base.indexes import array_or_job, task_id_range
 from podyard.base.money import format_ticks
 from podyard.base.units import Instant, to_datetime
 from podyard.hardware.catalogue import WHOLE
@@ -153,9 +154,22 @@ class Postings:
         ]
 
     def ids_beginning_with(self, start: str, most: int) -> list[str]:
+        """An array's id stands for those of its jobs."""
+        found: list[str] = []
+        after = start
+        while len(found) < most and (first := self._ids_between(after, f"{start}~", 1)):
+            found.append(array_or_job(first[0]))
+            after = f"{first[0]} " if found[-1] == first[0] else task_id_range(found[-1])[1]
+        return found
+
+    def jobs_of(self, array: str, most: int) -> list[str]:
+        """Those that have been charged."""
+        return self._ids_between(*task_id_range(array), most)
+
+    def _ids_between(self, first: str, before: str, most: int) -> list[str]:
         rows = self._db.execute(
             "SELECT DISTINCT id FROM postings"
-            " WHERE id >= ? AND id < ? AND kind NOT IN ('top-up', 'debit') LIMIT ?",
-            (start, f"{start}~", most),
+            " WHERE id >= ? AND id < ? AND kind NOT IN ('top-up', 'debit') ORDER BY id LIMIT ?",
+            (first, before, most),
         )
         return [some_id for (some_id,) in rows]

@@ -269,3 +269,21 @@ def test_all_of_an_arrays_jobs_are_extended_wherever_they_are():
     extend(yard, array, 60)
     yard.advance(DAY)
     assert yard.job(array).states == {"succeeded": 70}
+
+
+# Refunds
+
+
+def test_a_refund_takes_one_job_of_an_array_or_all_that_are_left():
+    yard = lab()
+    array = yard.submit(900, array="1,10-12%1")
+    yard.ask(api.STOP, id=f"{array}_1")
+    yard.advance(1000)
+    assert refusal(yard.ask, api.REFUND, id=array, key="a").code == Code.IN_USE
+    yard.advance(HOUR)
+    assert yard.ask(api.REFUND, id=f"{array[:9]}_11", key="b").amount == "1.000000"
+    assert refusal(yard.ask, api.REFUND, id=f"{array}_2", key="c").code == Code.NOT_FOUND
+    for _ in range(2):
+        whole = yard.ask(api.REFUND, id=array[4:9], key="d")
+        assert (whole.id, whole.balance) == (array, "100000.000000")
+    assert refusal(yard.ask, api.REFUND, id=array, key="e").code == Code.ALREADY_EXISTS
