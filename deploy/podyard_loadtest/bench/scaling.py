@@ -23,9 +23,12 @@ _HOSTS_IN_A_SUB_BLOCK = 16
 _ORGS = [f"org-{number}" for number in range(8)]
 _MIX = {"h100:0.25": 6, "h100:0.5": 6, "h100": 48, "h100:2": 14, "h100:4": 12, "h100:8": 10}
 _MIX |= {"h100:16": 3, "h100:32": 1}
-_PREEMPTIBLE_MIX = {"h100:0.5": 16, "h100": 72, "h100:2": 10, "h100:4": 2}
-_HOSTS_FOR_A_PREEMPTIBLE_JOB = 2
-"""Ten times as many such jobs then hold two thirds of the fleet."""
+_CARDS = {"h100:2": 5, "h100:4": 4, "h100:8": 1}
+_TENTHS = {"h100:0.2": 5, "h100:0.4": 4, "h100:0.8": 1}
+_ORDINARY_JOBS_A_HOST = 1.5
+"""They then hold about a third of the base fleet, and preemptible jobs have the rest."""
+_HOSTS_FACTOR = 7
+"""That has room for ten times the preemptible jobs, beside the same ordinary ones."""
 _FLEET = """
 prices.h100.hourly = "9.95"
 [[blocks]]
@@ -38,14 +41,20 @@ shares = true
 """
 
 
+class Preemption(NamedTuple):
+    """The queue is of preemptible jobs. Ordinary ones come as others end, and preempt them."""
+
+    ordinary: int
+    in_tenths: bool = False
+    times_as_long: int = 1
+
+
 class Load(NamedTuple):
     hosts: int
     queue: int
     users: int
     """In each org."""
-    preemptible: int = 0
-    """How many such jobs run. If any do, the queue is of such jobs too, and an ordinary job
-    arrives to preempt some whenever more are running."""
+    preemption: Preemption | None = None
 
 
 class Case(Struct):
@@ -76,7 +85,7 @@ class _SteadyState:
         self.preemptions = 0
         while self._pass():
             pass
-        self.seconds_per_decision(load.hosts * (6 if load.preemptible else 2))
+        self.seconds_per_decision(2 * load.hosts)
         self.preemptions = 0
 
     @property
@@ -95,10 +104,16 @@ class _SteadyState:
         return (time.process_time() - began) / made
 
     def _pass(self) -> int:
-        load = self._load
-        if load.preemptible:
-            self._fill_queue(self.preemptible - load.preemptible, preemptible=False)
-        self._fill_queue(load.queue, preemptible=bool(load.preemptible))
+        preemption = self._load.preemption
+        self._fill_queue(self._load.queue, preemptible=preemption is not None)
+        if preemption is None:
+            return self._decide()
+        # An ordinary job arrives once the room that the last one left has been taken.
+        started = self._decide() if self._now else 0
+        self._fill_queue(preemption.ordinary - self._running[False], preemptible=False)
+        return started + self._decide()
+
+    def _decide(self) -> int:
         started = self._yard.decide(self._now)
         for run in started:
             self._queued[run.job.preemptible] -= 1
@@ -113,7 +128,10 @@ class _SteadyState:
     def _job(self, preemptible: bool) -> TraceJob:
         draw = self._random
         seconds = min(86400, 10 + draw.lognormvariate(7, 1.2))
-        mix = _PREEMPTIBLE_MIX if preemptible else _MIX
+        mix = _MIX
+        if preemptible and (preemption := self._load.preemption):
+            mix = _TENTHS if preemption.in_tenths else _CARDS
+            seconds *= preemption.times_as_long
         gpu = draw.choices(list(mix), list(mix.values()))[0]
         return TraceJob(
             id="",
@@ -132,17 +150,7 @@ def measure(
 ) -> list[Case]:
     """Two base cases, and those that have ten times as much of one thing, timed in turn."""
     hosts = -(-max(base.hosts, 1) // _HOSTS_IN_A_SUB_BLOCK) * _HOSTS_IN_A_SUB_BLOCK
-    base = base._replace(hosts=hosts)
-    spare = base._replace(preemptible=hosts // _HOSTS_FOR_A_PREEMPTIBLE_JOB)
-    more_spare = spare._replace(queue=base.queue * _FACTOR, preemptible=spare.preemptible * _FACTOR)
-    loads_and_bases = {
-        "base": (base, base),
-        "hosts x10": (base._replace(hosts=hosts * _FACTOR), base),
-        "queue x10": (base._replace(queue=base.queue * _FACTOR), base),
-        "users x10": (base._replace(users=base.users * _FACTOR), base),
-        "preemptible": (spare, spare),
-        "preemptible x10": (more_spare, spare),
-    }
+    loads_and_bases = _loads_and_bases(base._replace(hosts=hosts))
     states = {load: _SteadyState(load, policy) for load, _ in loads_and_bases.values()}
     times, running = [], Counter[Load]()
     for done in range(rounds):
@@ -162,3 +170,25 @@ def measure(
         )
         for name, (load, its_base) in loads_and_bases.items()
     ]
+
+
+def _loads_and_bases(base: Load) -> dict[str, tuple[Load, Load]]:
+    hosts, long_queue = base.hosts, base.queue * _FACTOR
+    preemption = Preemption(ordinary=round(hosts * _ORDINARY_JOBS_A_HOST))
+    spare = base._replace(preemption=preemption)
+    # They run ten times as long, so jobs end, and are preempted, as often as before.
+    more = spare._replace(
+        hosts=hosts * _HOSTS_FACTOR,
+        queue=long_queue,
+        preemption=preemption._replace(times_as_long=_FACTOR),
+    )
+    smaller = spare._replace(queue=long_queue, preemption=preemption._replace(in_tenths=True))
+    return {
+        "base": (base, base),
+        "hosts x10": (base._replace(hosts=hosts * _FACTOR), base),
+        "queue x10": (base._replace(queue=long_queue), base),
+        "users x10": (base._replace(users=base.users * _FACTOR), base),
+        "preemptible": (spare, spare),
+        "preemptible x10": (more, spare),
+        "in tenths": (smaller, spare),
+    }

@@ -123,9 +123,11 @@ class Fitter:
 
     def _end(self, ticket: Ticket, stock: Stock, start: Instant, limit_s: float) -> Instant:
         """Until when it must be in nobody's way."""
-        if ticket.preemptible:
-            limit_s = min(limit_s, self.grace_s + _WORTH_STARTING_S)
-        return NEVER if ticket.endless else min(start + limit_s, stock.closes)
+        return NEVER if ticket.endless else min(start + self.gap_s(ticket, limit_s), stock.closes)
+
+    def gap_s(self, ticket: Ticket, limit_s: float) -> float:
+        """The shortest gap that it would start in."""
+        return min(limit_s, self.grace_s + _WORTH_STARTING_S) if ticket.preemptible else limit_s
 
 
 def _within(stock: Stock, now: Instant, limit_s: int) -> int:

@@ -226,7 +226,8 @@ class Planner:
         def fails(team: Team, ticket: Ticket, obstacle: Obstacle) -> None:
             team.obstacle = obstacle
             sharers = team.line if ticket.asked_s and not obstacle.is_own else team
-            too_long[sharers] = ticket.length_s, obstacle
+            gap_s = self.fitter.gap_s(ticket, ticket.length_s)
+            too_long[sharers] = gap_s if obstacle.is_contention else ticket.length_s, obstacle
 
         def claim(team: Team) -> _Claim | None:
             known = [too_long[each] for each in (team, team.line) if each in too_long]
@@ -252,7 +253,7 @@ class Planner:
             else:
                 fails(team, ticket, verdict)
                 # This spares a walk through a long queue of which no job fits.
-                if ticket.length_s > team.shortest.length_s:
+                if self.fitter.gap_s(ticket, ticket.length_s) > team.shortest.length_s:
                     verdict = self._try_a_gap(team.shortest, now)
                     if isinstance(verdict, Obstacle) and verdict is not Obstacle.USER_QUOTA:
                         fails(team, team.shortest, verdict)

@@ -83,23 +83,21 @@ class FairShare(Policy):
         return (*standing, ticket.length_s, ticket.number), ticket
 
     def _first_due(self, lane: Lane, now: Instant) -> tuple[Instant, int, Ticket]:
-        patience_s = self._patience_s(lane)
-
-        def grace_s(ticket: Ticket) -> float:
-            return min(_DUE_LIMITS * ticket.length_s, patience_s)
-
-        def due(ticket: Ticket) -> tuple[Instant, int, Ticket]:
-            # Jobs sent together go as they would if sent one by one.
-            at = ticket.since + grace_s(ticket) if ticket.since < now else math.inf
-            return at, ticket.number, ticket
-
-        first, least_s = due(lane.shortest), grace_s(lane.shortest)
+        patience_s, shortest = self._patience_s(lane), lane.shortest
+        least_s = min(_DUE_LIMITS * shortest.length_s, patience_s)
+        # Jobs sent together go as they would if sent one by one.
+        due = shortest.since + least_s if shortest.since < now else math.inf
+        first = due, shortest.number, shortest
         for number, ticket in islice(lane.by_age, _DEPTH):
-            if (ticket.since + least_s, number) >= first[:2]:
+            since = ticket.since
+            if since + least_s > due:
                 break
-            first = min(first, due(ticket))
-            if ticket.since >= now:  # It has just arrived, and so have all after it.
+            if since >= now:  # It has just arrived, and so have all after it.
+                first = min(first, (math.inf, number, ticket))
                 break
+            own = since + min(_DUE_LIMITS * ticket.length_s, patience_s)
+            if own < due or (own == due and number < first[1]):
+                first, due = (own, number, ticket), own
         if self._would_outlast_the_backlog(longest := lane.longest, now):
             early = longest.since - _DUE_LIMITS * longest.length_s
             return min(first, (early, longest.number, longest))

@@ -24,11 +24,13 @@ def test_a_job_that_would_outlast_the_backlog_does_not_start_last(short_jobs):
 
 
 def test_a_large_preemptible_job_stays_first_in_line_while_its_user_fills_the_gaps():
-    stream = [
-        TraceJob(user, at * HOUR + 60 * offset, 9.7 * HOUR, gpu="h100", user=user, preemptible=True)
-        for at in range(0, 8 * 24, 2)
-        for offset, user in enumerate(["ada", "ben"])
-    ]
-    large = TraceJob("large", 9 * HOUR, HOUR, gpu="h100:8", user="ada", preemptible=True)
-    [run] = [run for run in replay([*stream, large]) if run.job is large]
+    def backlog(user, at):
+        return [
+            TraceJob(user, at, 4 * HOUR + 1000 * (n % 7), gpu="h100", user=user, preemptible=True)
+            for n in range(100)
+        ]
+
+    large = TraceJob("large", 1, HOUR, gpu="h100:8", user="ada", preemptible=True)
+    runs = replay([*backlog("ben", 0), large, *backlog("ada", 2)])
+    [run] = [run for run in runs if run.job is large]
     assert run.start < 2 * DAY
