@@ -40,18 +40,14 @@ class Reruns:
             raise PodyardError(
                 Code.BAD_REQUEST, f"{asked.id} is no command, so it has no checkpoint."
             )
-        if asked.resume and original.request.array is not None and not split_task_id(asked.id):
-            raise PodyardError(
-                Code.BAD_REQUEST,
-                f"{asked.id} is an array, whose jobs each have their own checkpoint. "
-                f"Resume them one at a time, as {asked.id}_INDEX.",
-            )
+        _check_inputs(asked, original)
         fields: _Fields = msgspec.to_builtins(original.request)
         fields |= {
             "key": secrets.token_urlsafe(15),
             "task": await self._task(caller, asked, original),
         }
-        request = convert(_changed(fields, asked.changes), JobRequest)
+        fields = _changed(fields, asked.changes)
+        request = convert(fields | _as_part_of(asked.id, original, fields), JobRequest)
         subject = api.SUBMIT.relayed(caller.org, caller.user, caller.role)
         return await self._bus.ask(api.SUBMIT, request, patience_s=0, subject=subject)
 
@@ -81,6 +77,32 @@ class Reruns:
                     lost.code, f"{asked.id}: {lost} Give them again: {', '.join(names)}."
                 ) from None
         return fields
+
+
+def _check_inputs(asked: Rerun, original: Original) -> None:
+    """It was to have what that job made by succeeding, and not what its failure left."""
+    replaced = _table(_table(asked.changes.get("task")).get("inputs"))
+    however_it_ended = asked.changes.get("after_any")
+    for name, job in original.failed_inputs.items():
+        if name not in replaced and not (
+            isinstance(however_it_ended, list) and job in however_it_ended
+        ):
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"Its input {name!r} is from {job}, which did not succeed. Give another job with "
+                f"`--input {name}=JOB`, or take what that one left with `--after-any {job}`.",
+            )
+
+
+def _as_part_of(job: str, original: Original, fields: _Fields) -> _Fields:
+    """Some indexes of an array run again as many at once, and complete it."""
+    old, new = original.request.array, fields.get("array")
+    if old is None or not isinstance(new, str):
+        return {"completes": None}
+    if new == old and not split_task_id(job):
+        return {}
+    _, sign, at_once = old.partition("%")
+    return {"array": new if "%" in new else f"{new}{sign}{at_once}", "completes": original.newest}
 
 
 def _changed(fields: _Fields, changes: _Fields) -> _Fields:

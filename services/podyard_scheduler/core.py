@@ -82,7 +82,7 @@ class Scheduler(Core[SchedulerState]):
         self._decided_at = PRESENT
 
         admission, quotas = Admission(state), Quotas(state)
-        self._arrays = arrays = Arrays(state)
+        self._arrays = arrays = Arrays(state, storage)
         listing = Listing(state.jobs.live, settled, arrays)
         self.planning = planning = Planning(state, quotas, POLICIES[policy], stopwatch)
         self.volumes = Volumes(state, ids, storage)

@@ -62,7 +62,6 @@ def test_the_failures_of_an_array_are_found_and_run_again(yard, array, tmp_path)
     assert [job["job"] for job in yard.json("verify", array)["jobs"]] == [
         f"{array}_{index}" for index in (1, 3, 10)
     ]
-    assert "one at a time" in yard.refusal("rerun", array, "--resume")[1]
     alone = yard.json("rerun", failed["id"], status=1)
     assert [job["index"] for job in yard.json("wait", alone["id"], status=1)] == [3]
     mended = "--", "sh", "-c", SQUARES.replace("!= 3", "= 3")
@@ -179,3 +178,33 @@ def test_a_broken_chain_costs_nothing_and_is_mended_by_a_rerun(yard):
 )
 def test_a_refusal_names_its_cause(yard, flags, status, words):
     assert words in yard.cli(*RUN, *flags, "--", "true", status=status).stderr
+
+
+COUNTS_ITS_TRIES = (
+    "echo x >> $PODYARD_CHECKPOINT/tries; wc -l < $PODYARD_CHECKPOINT/tries "
+    "> $PODYARD_OUTPUT/tries; test $PODYARD_INDEX = 0 -o $(cat $PODYARD_OUTPUT/tries) = 2"
+)
+
+
+@pytest.mark.heavy
+def test_a_mended_sweep_resumes_and_is_reduced_whole_and_never_from_what_failed(yard):
+    org = "--org", yard.new_org()
+
+    def run(*options, script):
+        command = "run", "--gpu", "none", "--detach", "--json", *org, *options, "python:base"
+        return json.loads(yard.cli(*command, "--", "sh", "-c", script).stdout)["id"]
+
+    gate = submit(yard, sleep(600, limit_s=60), *org)["id"]
+    first = run("--name", "s", "--array", "0-2%1", "--after-any", gate, script=COUNTS_ITS_TRIES)
+    reduce = run("--input", "all=s", script="cat $PODYARD_INPUT/all/*/tries")
+    yard.cli("stop", gate, *org)
+    yard.json("wait", first, reduce, *org, status=1)
+    assert "did not succeed. Give another job" in yard.refusal("rerun", reduce, *org)[1]
+
+    assert yard.json("rerun", "s_1", "--resume", *org)["states"] == {"succeeded": 1}
+    refusal = yard.refusal("rerun", reduce, "--input", "all=s", *org, status=1)[1]
+    assert f"no job in the place of {first}_2" in refusal
+    assert yard.json("status", "s_0", *org)["id"] == f"{first}_0"
+
+    yard.json("rerun", first, "--array", "2", "--resume", *org)
+    assert yard.cli("rerun", reduce, "--input", "all=s", *org).stdout.split() == ["1", "2", "2"]

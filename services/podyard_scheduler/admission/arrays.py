@@ -14,9 +14,11 @@ from podyard.domain.lifecycle import JobRecord
 from podyard.messages import events as ev
 from podyard.messages.facts import LIVE, State
 from podyard.messages.reasons import ReasonCode
+from podyard.messages.tasks import Program
 from podyard_scheduler.attempts.stopping import stop
 from podyard_scheduler.stage import Settled, Stage, on_job
 from podyard_scheduler.state import ArrayRecord, SchedulerState
+from podyard_scheduler.storage.catalogue import Storage
 
 AHEAD = 64
 """So many of an array's jobs are in the queue at once."""
@@ -82,6 +84,7 @@ class Array:
             request = replace(
                 job.submitted.request,
                 array=None,
+                completes=None,
                 key=None,
                 after=(),
                 after_any=(),
@@ -92,7 +95,8 @@ class Array:
 
 
 class Arrays(Stage):
-    def __init__(self, state: SchedulerState) -> None:
+    def __init__(self, state: SchedulerState, storage: Storage) -> None:
+        self._storage = storage
         self._records, self._live, self._roster = state.arrays, state.jobs.live, state.roster
         self._unsettled = Counter[str]()
         """Of all its arrays' jobs, by org."""
@@ -214,7 +218,17 @@ class Arrays(Stage):
     def _submit_more(self, array: Array) -> Iterator[ev.Event]:
         is_full = self._unsettled[array.job.org] >= self._roster.limits.queued_jobs
         while array.wants_more(_FEW if is_full else AHEAD):
-            yield array.submission(array.indexes[array.record.place])
+            yield self._resuming(array.submission(array.indexes[array.record.place]))
+
+    def _resuming(self, job: ev.JobSubmitted) -> ev.JobSubmitted:
+        """If its array resumes another, it starts from what the job of its index there has left."""
+        task, materials = job.request.task, job.materials
+        if not (isinstance(task, Program) and task.resume and materials) or materials.checkpoint:
+            return job
+        earlier = task_id(task.resume, job.index or 0)
+        checkpoint = self._storage.checkpoint_left_by(job.org, earlier)
+        request = replace(job.request, task=replace(task, resume=earlier if checkpoint else None))
+        return replace(job, request=request, materials=replace(materials, checkpoint=checkpoint))
 
 
 def _refusal(array: Array, withdrawn: ev.JobWithdrawn) -> ev.ArrayCut | None:

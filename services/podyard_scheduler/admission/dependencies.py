@@ -106,7 +106,7 @@ class Dependencies(Stage):
             return
         late = {name: each for name, each in task.inputs.items() if name not in had.inputs}
         try:
-            inputs, bundles = self._reader.read_inputs(late, job.org)
+            inputs, bundles = self._reader.read_inputs(late, job.org, job.submitted.awaits)
         except PodyardError as refusal:
             yield from _fail(job, refusal.message)
         else:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from podyard.base.errors import Code, PodyardError
-from podyard.base.indexes import Indexes, split_task_id, task_id
+from podyard.base.indexes import split_task_id, task_id
 from podyard.base.units import MIB
 from podyard.domain.mounts import read_mounts
 from podyard.messages.api import Caller
@@ -35,7 +35,9 @@ class MaterialsReader:
         self._storage, self._volumes, self._secrets = storage, volumes, secrets
         self._listing = listing
 
-    def read(self, task: Program, caller: Caller) -> tuple[Materials, list[str]]:
+    def read(
+        self, task: Program, caller: Caller, awaits: Mapping[str, bool], is_array: bool
+    ) -> tuple[Materials, list[str]]:
         """With the jobs that are yet to end, whose outputs it is given once they have."""
         late = {}
         for name, source in task.inputs.items():
@@ -43,7 +45,7 @@ class MaterialsReader:
                 if source.job and self._is_to_come(caller.org, source.job):
                     late[name] = source.job
         ready = {name: source for name, source in task.inputs.items() if name not in late}
-        inputs, bundles = self.read_inputs(ready, caller.org)
+        inputs, bundles = self.read_inputs(ready, caller.org, awaits)
         for name in task.secrets:
             self._secrets.sealed(caller.org, caller.user, name)
         image = self._image(task, caller.org)
@@ -53,17 +55,17 @@ class MaterialsReader:
             inputs=inputs,
             bundles=bundles,
             mounts=tuple(self._volumes.mount(caller, each) for each in read_mounts(task.volumes)),
-            checkpoint=self._checkpoint(caller.org, task.resume) if task.resume else None,
+            checkpoint=self._checkpoint(caller.org, task.resume, is_array) if task.resume else None,
         )
         return materials, list(late.values())
 
     def read_inputs(
-        self, sources: Mapping[str, Input], org: str
+        self, sources: Mapping[str, Input], org: str, awaits: Mapping[str, bool]
     ) -> tuple[dict[str, _Files], dict[str, _Bundles]]:
         inputs, bundles = {}, {}
         for name, source in sources.items():
             with _naming(name):
-                inputs[name], bundles[name] = self._files(source, org)
+                inputs[name], bundles[name] = self._files(source, org, awaits)
         if len(msgspec.json.encode(inputs)) > _MAX_LISTING_BYTES:
             raise PodyardError(
                 Code.TOO_LARGE, "Its inputs have too many files together. Put some in a volume."
@@ -71,7 +73,8 @@ class MaterialsReader:
         return inputs, {name: each for name, each in bundles.items() if each}
 
     def _is_to_come(self, org: str, job_id: str) -> bool:
-        if len(self._listing.indexes_of(org, job_id) or ()) > _MAX_GATHERED:
+        lineage = self._listing.lineage(org, job_id)
+        if any(len(indexes) > _MAX_GATHERED for _, indexes in lineage):
             raise PodyardError(
                 Code.TOO_LARGE,
                 f"An array can be an input if it has up to {_MAX_GATHERED:,} jobs. "
@@ -96,12 +99,14 @@ class MaterialsReader:
             )
         return ImageContents(folder, container)
 
-    def _files(self, source: Input, org: str) -> tuple[_Files, _Bundles]:
+    def _files(
+        self, source: Input, org: str, awaits: Mapping[str, bool]
+    ) -> tuple[_Files, _Bundles]:
         if source.job is None:
             upload = self._storage.require_upload(org, source.file or source.folder or "")
             return {"": upload.file}, ()
-        if indexes := self._listing.indexes_of(org, source.job):
-            return self._gather(org, source.job, indexes), ()
+        if self._listing.indexes_of(org, source.job):
+            return self._gather(org, source.job, awaits.get(source.job) is False), ()
         if split_task_id(source.job) and not self._storage.has_files(org, source.job):
             raise PodyardError(Code.NOT_FOUND, f"{source.job} never ran, or its outputs are gone.")
         remains = self._left_by(org, source.job)
@@ -111,11 +116,10 @@ class MaterialsReader:
             raise PodyardError(Code.NOT_FOUND, f"{source.job} {lack}.")
         return last.outputs, last.bundles
 
-    def _gather(self, org: str, array: str, indexes: Indexes) -> _Files:
+    def _gather(self, org: str, array: str, however_it_ended: bool) -> _Files:
         """The outputs of each of its jobs, in a folder that is named by the index."""
         files: _Files = {}
-        for index in indexes:
-            job = task_id(array, index)
+        for index, job in self._jobs_of(org, array, however_it_ended).items():
             if not self._storage.has_files(org, job):
                 if self._listing.state_of(org, job) == State.SUCCEEDED:
                     raise PodyardError(Code.EXPIRED, f"The outputs of {job} are gone.")
@@ -130,7 +134,31 @@ class MaterialsReader:
             raise PodyardError(Code.NOT_FOUND, f"No job of {array} left any outputs.")
         return files
 
-    def _checkpoint(self, org: str, job_id: str) -> Checkpoint:
+    def _jobs_of(self, org: str, array: str, however_it_ended: bool) -> dict[int, str]:
+        """For each index, the newest job among the array and those that it completes."""
+        jobs: dict[int, str] = {}
+        for each, indexes in self._listing.lineage(org, array):
+            for index in (index for index in indexes if index not in jobs):
+                job = jobs[index] = task_id(each, index)
+                if each == array:
+                    continue
+                state = self._listing.state_of(org, job)
+                if state in LIVE or not (state == State.SUCCEEDED or however_it_ended):
+                    raise PodyardError(
+                        Code.NOT_FOUND,
+                        f"{array} completes {each}, but has no job in the place of {job}, whose "
+                        f"state is {state}. Rerun that too, or add `--after-any {array}`.",
+                    )
+            if len(jobs) > _MAX_GATHERED:
+                raise PodyardError(Code.TOO_LARGE, f"It has more than {_MAX_GATHERED:,} jobs.")
+        return jobs
+
+    def _checkpoint(self, org: str, job_id: str, is_array: bool) -> Checkpoint | None:
+        """None if one array resumes another, as each of its jobs then gets its own."""
+        if is_array and self._listing.indexes_of(org, job_id):
+            if self._left_by(org, job_id) is None:
+                raise PodyardError(Code.EXPIRED, f"The checkpoints of {job_id} are gone.")
+            return None
         while (remains := self._left_by(org, job_id)) and remains.checkpoint_of:
             job_id = remains.checkpoint_of
         if remains is None:

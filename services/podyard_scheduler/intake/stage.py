@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -42,6 +43,7 @@ from podyard_scheduler.views.stage import Views
 _BATCH_S = 0.15
 _BATCH_BYTES = 2 * MIB
 """Past either of these, in processor time and in events, the rest of a batch must be sent again."""
+_MAX_LINEAGE = 100
 _PUT_OFF = PodyardError(Code.UNAVAILABLE, "The batch was too much at once. Send this one again.")
 
 _encode = msgspec.json.Encoder().encode
@@ -145,6 +147,7 @@ class Intake(Stage):
             return earlier[0]
 
         checks.check_repeats(request)
+        self._check_what_it_completes(org, request)
         awaits = self._awaits(caller, request)
         asks, operands, materials = self._asks(caller, request, now), None, None
         inputs: dict[str, File] = {}
@@ -154,7 +157,9 @@ class Intake(Stage):
         if isinstance(task, Kernel):
             inputs, operands = checks.read_operands(task, org, self._storage, self._roster)
         elif isinstance(task, Program):
-            materials, sources = self._materials.read(task, caller)
+            materials, sources = self._materials.read(
+                task, caller, awaits, request.array is not None
+            )
             awaits = dict.fromkeys(sources, True) | awaits
             checks.check_sandbox_for(materials, self._roster)
         event = ev.JobSubmitted(
@@ -180,6 +185,17 @@ class Intake(Stage):
         if live := self._by_key.get((org, key)):
             return live, fingerprint(live.submitted.request, live.submitted.payload)
         return self._views.settled.find_by_key(org, key)
+
+    def _check_what_it_completes(self, org: str, request: JobRequest) -> None:
+        if request.completes is None:
+            return
+        earlier = list(islice(self._views.listing.lineage(org, request.completes), _MAX_LINEAGE))
+        if request.array is None or not earlier:
+            raise PodyardError(Code.BAD_REQUEST, "Only an array completes, and only an array.")
+        if len(earlier) == _MAX_LINEAGE:
+            raise PodyardError(
+                Code.TOO_LARGE, f"An array can be completed {_MAX_LINEAGE - 1} times. Run it anew."
+            )
 
     def _awaits(self, caller: Caller, request: JobRequest) -> dict[str, bool]:
         awaits = {}

@@ -13,7 +13,7 @@ from podyard.domain.lifecycle import JobRecord
 from podyard.domain.payloads import INLINE_BYTES, SECRETS, UPLOADS
 from podyard.messages import events as ev
 from podyard.messages.api import Caller, no_such_job
-from podyard.messages.facts import File, Materials
+from podyard.messages.facts import Checkpoint, File, Materials
 from podyard.messages.programs import Usage
 from podyard.messages.tasks import Command
 from podyard_scheduler.stage import Settled, Stage, on, on_job
@@ -187,6 +187,13 @@ class Storage(Stage):
         query = "SELECT job FROM remains WHERE job > ? AND job < ? ORDER BY job LIMIT ?"
         bounds = after or f"{array}_", task_id_range(array)[1]
         return [job for (job,) in self._db.execute(query, (*bounds, most))]
+
+    def checkpoint_left_by(self, org: str, job_id: str) -> Checkpoint | None:
+        """Its own, or the one that it was to start from. None if there is none any more."""
+        remains = self.remains(org, job_id) if self.has_files(org, job_id) else None
+        if remains and remains.checkpoint_of:
+            return self.checkpoint_left_by(org, remains.checkpoint_of)
+        return remains.checkpoint if remains else None
 
     def has_files(self, org: str, job_id: str) -> bool:
         kept = "1 FROM remains WHERE job = ? AND org = ? AND files NOT NULL"

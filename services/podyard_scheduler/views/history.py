@@ -33,7 +33,9 @@ def fingerprint(request: JobSpec | BookingRequest, payload: Payload | None = Non
 
 
 def original_of(job: JobRecord) -> Original:
-    return Original(job.submitted.user, job.submitted.request, job.submitted.payload)
+    return Original(
+        job.submitted.user, job.submitted.request, job.submitted.payload, job.submitted.awaits
+    )
 
 
 def with_expiry(view: bytes, at: Instant | None) -> bytes:

@@ -94,6 +94,24 @@ class Listing:
         spelled = self.original(org, job_id).request.array
         return None if spelled is None else parse_indexes(spelled)
 
+    def lineage(self, org: str, array: str) -> Iterator[tuple[str, Indexes]]:
+        """An array, the one that it completes, and so on. Nothing, if it is no array."""
+        earlier: str | None = array
+        while earlier and (indexes := self.indexes_of(org, earlier)):
+            yield earlier, indexes
+            earlier = self.original(org, earlier).request.completes
+
+    def newest_of(self, org: str, array: str) -> str | None:
+        """The last of its name, if that completes it, or else itself. None if it is no array."""
+        original = self.original(org, array)
+        if original.request.array is None:
+            return None
+        name, owner = original.request.name, Caller(org, original.user, "viewer")
+        for named in reversed(self._matches(owner, name)) if name else ():
+            if any(each == array for each, _ in self.lineage(org, named)):
+                return named
+        return array
+
     def identify(self, caller: Caller, name: str) -> str:
         """The id that a user means. Of their jobs with one name, the live one or else the last."""
         if self._is_seen(caller, name):
@@ -103,8 +121,7 @@ class Listing:
             arrays = (
                 [parts[0]] if self._is_seen(caller, parts[0]) else self._matches(caller, parts[0])
             )
-            jobs = (task_id(array, parts[1]) for array in arrays)
-            found = [job for job in jobs if self._is_seen(caller, job)]
+            found = [job for each in arrays if (job := self._with_index(caller, each, parts[1]))]
         if len(found) > 1:
             some = either([*found[:_SHOWN], "others"] if found[_SHOWN:] else found)
             raise PodyardError(Code.BAD_REQUEST, f"{name!r} could be {some}. Give the whole id.")
@@ -113,6 +130,10 @@ class Listing:
             hint = " A name finds only your own jobs." * is_a_name
             raise PodyardError(Code.NOT_FOUND, f"{no_such_job(caller, name)}{hint}")
         return found[0]
+
+    def _with_index(self, caller: Caller, array: str, index: int) -> str | None:
+        lineage = self.lineage(self.require(caller, array)[0], array)
+        return next((task_id(each, index) for each, has in lineage if index in has), None)
 
     def _matches(self, caller: Caller, name: str) -> list[str]:
         live = self._listed if caller.is_operator else self._by_org[caller.org]

@@ -60,6 +60,8 @@ class JobSpec(Strict, frozen=True):
     """Jobs or arrays that must first have succeeded, and those that must first have ended."""
     array: Annotated[str, Meta(max_length=MAX_SPEC_LETTERS)] | None = None
     """Its indexes, as in `0-99`, `1,3,7` or `0-999%20`."""
+    completes: _Text | None = None
+    """An earlier array. As an input, this one has that one's outputs for the indexes it lacks."""
     retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = 0
     preemptible: bool = False
 
