@@ -4,13 +4,21 @@ import base64
 import os
 import tempfile
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import split_task_id
 from podyard.client.notes import to_stderr
-from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LOG_NAME, OUTPUTS
+from podyard.domain.bundles import read_listing
+from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LISTING_NAME, LOG_NAME, OUTPUTS
+
+_DAMAGED = OSError, ValueError, KeyError, TypeError, msgspec.DecodeError
 
 
 def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
@@ -18,6 +26,8 @@ def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
     if (other := _job_pulled_into(root)) is None:
         if (root / LOG_NAME).exists():  # The job was still running.
             _move_aside(root, _others(root, (root / OUTPUTS).rglob("*"), names))
+    elif other != job_id and CERTIFICATE_NAME in names and _have_one_index(other, job_id):
+        _clear(root, other, job_id, names)
     elif other != job_id:
         held = root / CERTIFICATE_NAME, *(root / OUTPUTS).rglob("*"), *(root / ATTEMPTS).rglob("*")
         for name in _others(root, held, names):
@@ -26,6 +36,64 @@ def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
                 f"{root} holds the results of {other}, and its {name!r} would pass for "
                 f"{job_id}'s. Pull into another folder, or remove that one.",
             )
+
+
+def _have_one_index(first: str, second: str) -> bool:
+    """As a job of an array has with its rerun."""
+    one, other = split_task_id(first), split_task_id(second)
+    return one is not None and other is not None and one[1] == other[1]
+
+
+def _clear(root: Path, other: str, job_id: str, names: Collection[str]) -> None:
+    """Delete what the pull of `other` wrote, or nothing if a file of the user's is in the way."""
+    pulled: dict[Path, str] = {}
+    for folder in (*(root / ATTEMPTS).glob("*"), root):
+        if _job_pulled_into(folder) == other:
+            pulled |= _digests_in(folder)
+    present = _others(root, root.rglob("*"), ())
+    unchanged = {name for name in present if _has_digest(root / name, pulled.get(root / name))}
+    for name in present:
+        is_in_the_way = name in names or name.partition("/")[0] in (OUTPUTS, ATTEMPTS)
+        if is_in_the_way and name not in unchanged:
+            what = "has changed since" if root / name in pulled else "is not one of them"
+            raise PodyardError(
+                Code.BAD_FILE,
+                f"{root} holds the results of {other}, but its {name!r} {what}. "
+                f"Move that away, and {job_id}'s can take their place.",
+            )
+    # Certificates go last, so that a pull that is cut short here can go on.
+    in_order = sorted(unchanged, key=lambda name: (Path(name).name == CERTIFICATE_NAME, -len(name)))
+    try:
+        for name in in_order:
+            (root / name).unlink()
+            with suppress(OSError):  # Only the folders that are now empty.
+                for folder in Path(name).parents[:-1]:
+                    (root / folder).rmdir()
+    except OSError as error:
+        raise PodyardError(
+            Code.BAD_FILE, f"Cannot replace {error.filename}: {error.strerror}."
+        ) from None
+
+
+def _digests_in(folder: Path) -> dict[Path, str]:
+    """Of one attempt's certificate, and of the files that it names."""
+    digests = {folder / CERTIFICATE_NAME: disk.digest_of(folder / CERTIFICATE_NAME)}
+    with suppress(*_DAMAGED):
+        for subject in _statement_in(folder)["subject"]:
+            digests[folder / subject["name"]] = f"sha256:{subject['digest']['sha256']}"
+    for number in count(1):
+        listing = folder / LISTING_NAME.format(number)
+        if not _has_digest(listing, digests.get(listing)):
+            break
+        with disk.reading(listing) as file:
+            digests |= {folder / each.name: each.digest for each in read_listing(file.read())}
+    return digests
+
+
+def _has_digest(path: Path, digest: str | None) -> bool:
+    if digest is None or path.is_symlink() or not path.is_file():
+        return False
+    return disk.digest_of(path) == digest
 
 
 def _others(root: Path, paths: Iterable[Path], names: Collection[str]) -> list[str]:
@@ -53,7 +121,11 @@ def _move_aside(root: Path, names: list[str]) -> None:
 
 def _job_pulled_into(root: Path) -> str | None:
     try:
-        envelope = msgspec.json.decode((root / CERTIFICATE_NAME).read_bytes())["dsseEnvelope"]
-        return str(msgspec.json.decode(base64.b64decode(envelope["payload"]))["predicate"]["job"])
-    except (OSError, ValueError, KeyError, TypeError, msgspec.DecodeError):
+        return str(_statement_in(root)["predicate"]["job"])
+    except _DAMAGED:
         return None
+
+
+def _statement_in(folder: Path) -> Any:
+    envelope = msgspec.json.decode((folder / CERTIFICATE_NAME).read_bytes())["dsseEnvelope"]
+    return msgspec.json.decode(base64.b64decode(envelope["payload"]))

@@ -176,7 +176,7 @@ async def pull(
     for last in attempts[-1:]:
         files = chain(last.files, *await bundled_files(bus, job_id, last))
         names = {CERTIFICATE_NAME, *(file.name for file in files)}
-    make_room(root, job_id, names)
+    await asyncio.to_thread(make_room, root, job_id, names)
     disk.make_folder(root / OUTPUTS)
     if not attempts:
         disk.write_bytes(root / LOG_NAME, b"")
