@@ -88,6 +88,15 @@ class Operator:
     async def usage(self, request: GetUsage) -> UsageReport:
         return await self.bus.ask(api.USAGE, request)
 
+    async def until_caught_up(self, service: str) -> None:
+        """Wait until a service has read all that the journal holds now."""
+        last, ping = await Journal(self.bus).last_seq(), api.ping(service)
+        with anyio.move_on_after(_SETTLE_S):
+            while ((await self.bus.ask(ping, Nothing())).cursor or 0) < last:
+                await asyncio.sleep(0.01)
+            return
+        raise PodyardError(Code.UNAVAILABLE, f"The {service} is down, or far behind.")
+
     async def sweep(self) -> SweepReport:
         """Erase what was freed or has expired, and archive and trim the journal."""
         request, counts = Sweep(secrets.token_hex(8)), []

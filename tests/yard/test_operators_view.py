@@ -49,6 +49,27 @@ async def test_hosts_lists_what_still_runs_on_a_drained_one_and_why(yard):
     assert tuple(each["host"] for each in listed if each["health"] != "up") == HOSTS
 
 
+@pytest.mark.heavy
+async def test_the_operator_sees_bookings_and_those_that_a_drain_cannot_move(yard):
+    org = yard.new_org("1000")
+    async with yard.new_user(org, "ana") as ana:
+        booking = await ana.book({"gpu": "l40s", "start": "+5h", "for_s": 60})
+        header, row, *_ = yard.cli("admin", "bookings").stdout.splitlines()
+        assert header.split()[:3] == ["BOOKING", "ORG", "USER"]
+        assert row.split()[:3] == [booking.id, org, "ana"]
+        try:
+            assert "booking" not in yard.cli("admin", "drain", *booking.hosts).stdout
+            (refuge,) = yard.json("admin", "bookings")[0]["hosts"]
+            assert f"{booking.id}  {org}" in yard.cli("admin", "drain", refuge).stdout
+            drained = yard.json("admin", "drain", "syd-l40s")
+            named = {each["host"]: each["bookings"] for each in drained if "bookings" in each}
+            assert named == {refuge: [booking.id]}
+            await ana.stop_booking(booking.id)
+            assert "booking" not in yard.cli("admin", "drain", refuge).stdout
+        finally:
+            yard.cli("admin", "resume", "syd-l40s")
+
+
 @pytest.mark.parametrize(
     ("given", "events"),
     [("job-abc", "one freed"), ("abd", "array first tenth"), ("job-abdddddddd_1", "first")],

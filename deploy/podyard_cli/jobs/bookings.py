@@ -94,7 +94,7 @@ async def bookings(*, org: Org = None, json: Json = False) -> None:
     if json:
         output.print_json(found)
     elif found:
-        _show_bookings(found)
+        show_bookings(found)
     else:
         output.tell("No bookings yet. Try `podyard book --gpu h100 --start 22:00 --for 2h`.")
 
@@ -179,16 +179,21 @@ def show_booking(booking: Booking) -> None:
     )
 
 
-def _show_bookings(found: Sequence[Booking]) -> None:
-    headers = ["BOOKING", "NAME*", "STATE", "GPU", f"START ({found[0].timezone})", "END"]
-    rows = (
-        (
-            *(each.id, each.name, output.text(each.state, _COLOURS[each.state])),
-            *(job_views.devices(each), _time(each.start, each), _time(each.end, each), each.charge),
-        )
-        for each in found
-    )
-    output.show_table([*headers, f"{found[0].currency}>"], rows)
+def show_bookings(found: Sequence[Booking], *, with_orgs: bool = False) -> None:
+    columns: dict[str, list[output.Cell]] = {
+        "BOOKING": [each.id for each in found],
+        "ORG": [each.org for each in found],
+        "USER": [each.user for each in found],
+        "NAME*": [each.name for each in found],
+        "STATE": [output.text(each.state, _COLOURS[each.state]) for each in found],
+        "GPU": [job_views.devices(each) for each in found],
+        f"START ({found[0].timezone})": [_time(each.start, each) for each in found],
+        "END": [_time(each.end, each) for each in found],
+        f"{found[0].currency}>": [each.charge for each in found],
+    }
+    if not with_orgs:
+        del columns["ORG"]
+    output.show_table(list(columns), zip(*columns.values(), strict=True))
 
 
 def _time(moment: datetime, booking: Quote) -> str:

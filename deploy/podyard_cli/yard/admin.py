@@ -21,7 +21,7 @@ from podyard_cli.money import corrections, usage_report
 from podyard_cli.money.balance import show_balance
 from podyard_cli.money.quotas import org_quota
 from podyard_cli.options import Json
-from podyard_cli.yard import all_jobs, backups, hosts, machines
+from podyard_cli.yard import all_bookings, all_jobs, backups, hosts, machines
 from podyard_launcher.admin import operate
 from podyard_launcher.supervision import processes
 from podyard_launcher.supervision.log_reader import Line, LogReader
@@ -36,6 +36,7 @@ for _function in (
     all_jobs.jobs,
     all_jobs.stop,
     all_jobs.bump,
+    all_bookings.bookings,
     hosts.hosts,
     hosts.drain,
     hosts.resume,

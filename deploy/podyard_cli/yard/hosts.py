@@ -6,15 +6,18 @@ import msgspec
 from cyclopts import Parameter
 
 from podyard.base.decoding import convert
+from podyard.base.errors import PodyardError
 from podyard.base.home import Home
 from podyard.messages import api
 from podyard.messages.replies import HostList
 from podyard.messages.requests import Hosts
-from podyard.messages.scheduling import Drain, HostUse, HostView, MapHosts
+from podyard.messages.scheduling import Booking, Drain, HostUse, HostView, MapHosts
 from podyard_cli import output
+from podyard_cli.jobs.bookings import show_bookings
 from podyard_cli.jobs.job_views import local_time
 from podyard_cli.options import Json
-from podyard_launcher.admin import operate
+from podyard_cli.yard.all_bookings import every_booking
+from podyard_launcher.admin import Operator, operate
 
 _USES_SHOWN = 8
 
@@ -50,6 +53,8 @@ async def drain(
 ) -> None:
     """Take hosts out of service, by name or glob. They finish their jobs and take no more.
 
+    It lists the bookings that still have any of them, as they have begun or could not be moved.
+
     Example: `podyard admin drain syd-h100-8x/0 'syd-l4-*' --reason 'new fans'`
 
     Parameters
@@ -64,13 +69,19 @@ async def drain(
     request = convert({"patterns": (pattern, *more), "force": force, "reason": reason}, Drain)
     async with operate(Home.locate()) as operator:
         found = await operator.bus.ask(api.DRAIN, request)
+        left = await _bookings_left_on(operator, found)
     first, *others = found.hosts
     hosts = f"{first} and {len(others):,} more take" if others else f"{first} takes"
     running = "is ended, to run again elsewhere if it can" if force else "may finish"
     if json:
-        _print_json(found)
-    else:
-        output.show(f"{hosts} no more jobs. What runs there {running}.")
+        _print_json(found, left)
+        return
+    output.show(f"{hosts} no more jobs. What runs there {running}.")
+    if left:
+        output.show(
+            "These bookings could not be moved. Their time without those hosts is refunded."
+        )
+        show_bookings(left, with_orgs=True)
 
 
 async def resume(pattern: str, /, *more: str, json: Json = False) -> None:
@@ -86,6 +97,21 @@ async def resume(pattern: str, /, *more: str, json: Json = False) -> None:
         output.show_table(["HOST", "WHY IT WAS OUT*"], found.hosts.items())
     else:
         output.show("None of those hosts was out of service.")
+
+
+async def _bookings_left_on(operator: Operator, drained: HostList) -> list[Booking] | None:
+    """Once the scheduler has moved those that it can. None if it does not answer."""
+    try:
+        await operator.until_caught_up("scheduler")
+        return [
+            booking
+            async for booking in every_booking(operator)
+            if booking.state in ("booked", "active")
+            and any(host in drained.hosts for host in booking.hosts)
+        ]
+    except PodyardError as error:
+        output.tell(f"The hosts are drained, but their bookings could not be looked up. {error}")
+        return None
 
 
 def _document(host: HostView) -> dict[str, Any]:
@@ -107,5 +133,11 @@ def _busy_until(running: list[HostUse]) -> str | None:
     return "no end" if len(ends) < len(running) else local_time(max(ends, default=None))
 
 
-def _print_json(found: HostList) -> None:
-    output.print_json([{"host": host, "reason": reason} for host, reason in found.hosts.items()])
+def _print_json(found: HostList, bookings: list[Booking] | None = None) -> None:
+    rows: dict[str, dict[str, Any]] = {
+        host: {"host": host, "reason": reason} for host, reason in found.hosts.items()
+    }
+    for booking in bookings or ():
+        for host in rows.keys() & booking.hosts:
+            rows[host].setdefault("bookings", []).append(booking.id)
+    output.print_json(list(rows.values()))
