@@ -9,6 +9,8 @@ from subprocess import DEVNULL, PIPE
 import numpy as np
 import pytest
 
+from podyard import PodyardError
+from programs import shell
 from real_yard import PODYARD, sleep, until
 
 RUN = "run", "--gpu", "l4", "--limit", "2", "python:base"
@@ -64,13 +66,39 @@ def test_the_failures_of_an_array_are_found_and_run_again(yard, array, tmp_path)
     ]
     alone = yard.json("rerun", failed["id"], status=1)
     assert [job["index"] for job in yard.json("wait", alone["id"], status=1)] == [3]
+    assert "is one job of the array" in yard.refusal("rerun", failed["id"], "--failed")[1]
     mended = "--", "sh", "-c", SQUARES.replace("!= 3", "= 3")
-    again = json.loads(yard.cli("rerun", array, "--array", "3", "--json", *mended).stdout)
+    again = json.loads(yard.cli("rerun", array, "--failed", "--json", *mended).stdout)
     assert again["states"] == {"succeeded": 1}
+    assert "has none to run" in yard.refusal("rerun", again["id"], "--failed")[1]
+    assert "not go with --array" in yard.refusal("rerun", array, "--failed", "--array", "3")[1]
     for each in (array, again["id"]):
         yard.cli("pull", each, tmp_path)
     outcomes = [job["outcome"] for job in yard.json("verify", tmp_path)["jobs"]]
     assert outcomes == ["succeeded"] * 3
+
+
+async def test_a_reruns_pull_replaces_only_what_the_earlier_pull_wrote(yard, tmp_path):
+    script = "cd $PODYARD_OUTPUT; mkdir deep; echo $PODYARD_ATTEMPT > deep/old; false"
+    folder = tmp_path / "3"
+    async with yard.client() as client:
+        first = await client.wait(await client.submit(shell(script) | {"array": "3", "retries": 1}))
+        mended = {"task": {"argv": ["sh", "-c", "echo 1 > $PODYARD_OUTPUT/deep"]}}
+        again = await client.wait(await client.rerun(first.id, mended))
+        for name, cause in {
+            "attempts/1/outputs/deep/old": "has changed since",
+            "job.log": "has changed since",
+            "outputs/plot.png": "is not one of them",
+        }.items():
+            pulled = await client.pull(first.id, tmp_path)
+            (folder / name).write_text("mine")
+            with pytest.raises(PodyardError, match=f"its '{name}' {cause}"):
+                await client.pull(again.id, tmp_path)
+            assert all(path.exists() for path in pulled)
+            (folder / name).rename(folder / "notes")
+        pulled = await client.pull(again.id, tmp_path)
+    assert set(folder.rglob("*")) == {*pulled, folder / "outputs", folder / "notes"}
+    assert (folder / "outputs/deep").read_text() == "1\n"
 
 
 @pytest.mark.heavy
@@ -100,6 +128,7 @@ def test_a_huge_array_is_stopped_and_only_what_ran_is_pulled(yard, tmp_path):
     org = "--org", yard.new_org()
     array = submit(yard, sleep(600, limit_s=600), "--array", "0-99999%2", *org)["id"]
     until(lambda: yard.json("status", array, *org)["states"].get("running") == 2)
+    assert "has not ended" in yard.refusal("rerun", array, "--failed", *org)[1]
     assert yard.json("stop", f"{array}_77777", *org)[0]["state"] == "stopped"
     assert yard.json("stop", array, *org)[0]["states"] == {"stopped": 100_000}
     assert "99,980 more" in yard.cli("wait", array, *org, status=1).stderr
@@ -159,8 +188,27 @@ def test_a_broken_chain_costs_nothing_and_is_mended_by_a_rerun(yard):
     assert (first in failed["reason"], tidied["state"]) == (True, "succeeded")
     assert "ended" in yard.refusal("extend", first, "1h", *org)[1]
 
+    assert "is no array" in yard.refusal("rerun", second, "--failed", *org)[1]
     again = yard.json("rerun", second, "--after", tidy["id"], "--detach", *org)
     assert yard.json("wait", again["id"], *org)[0]["after"] == [tidy["id"]]
+
+
+@pytest.mark.heavy
+def test_an_input_that_is_both_a_folder_and_a_jobs_name_is_refused(yard):
+    org = "--org", yard.new_org()
+
+    def run_with(source, status=0):
+        flags = "--input", f"m={source}", "--detach", "--json", *org
+        return json.loads(yard.cli(*RUN, *flags, "--", "true", status=status).stdout)
+
+    (yard.folder / "train").mkdir()
+    uploaded = run_with("train")["inputs"]
+    for _ in range(2):  # Two live jobs of one name are a clash too.
+        job = submit(yard, sleep(600, name="train"), *org)["id"]
+        assert f"m=./train for the first, or m={job}" in run_with("train", 2)["error"]["message"]
+    (yard.folder / job[4:-1]).mkdir()
+    assert run_with("./train")["inputs"] == run_with(job[4:-1])["inputs"] == uploaded
+    yard.cli("stop", *(each["id"] for each in yard.json("status", *org)), *org)
 
 
 @pytest.mark.heavy

@@ -32,6 +32,14 @@ def test_a_booking_from_its_making_to_its_certificates(yard):
     charged = yard.json("status", booking, *org)["charge_ticks"]
     assert 0 < charged == yard.json("balance", *org)["spent_ticks"] < later["charge_ticks"] / 4
 
+    assert "add `--booking none --gpu t4`" in yard.refusal("rerun", job["id"], *org, status=125)[1]
+    leave = "rerun", job["id"], "--booking", "none", "--group", "none", *org
+    assert "from its booking, so add `--gpu t4`" in yard.refusal(*leave)[1]
+    outside = yard.json(*leave, "--gpu", "t4")
+    assert (outside["state"], outside["booking"]) == ("succeeded", None)
+    header, row, _ = yard.cli("bookings", *org).stdout.splitlines()
+    assert (header.split()[:2], row.split()[:2]) == (["BOOKING", "USER"], [booking, "admin"])
+
 
 @pytest.mark.heavy
 async def test_a_bookings_end_stops_a_command_that_has_a_longer_limit(yard):

@@ -11,9 +11,19 @@ from podyard.base.errors import Code, PodyardError
 from podyard.client import Client
 from podyard.client.container_sources import is_a_source
 from podyard.domain.mounts import read_mounts
+from podyard.messages.replies import Job
 from podyard_cli import output
 from podyard_cli.jobs.naming import is_an_id
 from podyard_cli.options import Base, Interactive, Tty, pairs
+
+
+@dataclass(frozen=True)
+class Source:
+    """What follows the `=` of an `--input`."""
+
+    given: str
+    path: Path | None
+    """If there is such a file or folder. Otherwise it may name a job."""
 
 
 @Parameter(name="*", group="What the command gets")
@@ -54,8 +64,7 @@ class ProgramOptions:
             given["entrypoint"] = [self.entrypoint] if self.entrypoint else []
         return given
 
-    def sources(self) -> dict[str, Path | str]:
-        """Each input's path, or else what may name a job."""
+    def sources(self) -> dict[str, Source]:
         return {name: _source(name, given) for name, given in pairs(self.inputs).items()}
 
 
@@ -72,11 +81,18 @@ def is_a_folder(image: str) -> bool:
     return image in (".", "..") or image.startswith(("./", "../", "/"))
 
 
-async def upload(yard: Client, task: dict[str, Any], sources: dict[str, Path | str]) -> None:
+async def upload(yard: Client, task: dict[str, Any], sources: dict[str, Source]) -> None:
     """Put the digests of a task's image and inputs in their places."""
     for name, source in sources.items():
-        if isinstance(source, str):
-            task["inputs"][name] = {"job": await _job_id(yard, name, source)}
+        if source.path is None:
+            task["inputs"][name] = {"job": await _job_id(yard, name, source.given)}
+        elif job := await _job_named_like(yard, source.given):
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"--input {name}: {source.given!r} is both a "
+                f"{'folder' if source.path.is_dir() else 'file'} here and the name of your job. "
+                f"Write {name}=./{source.given} for the first, or {name}={job.id} for the job.",
+            )
     with output.bars() as progress:
         for field in ("base", "image"):
             if is_a_source(task.get(field) or ""):
@@ -84,19 +100,36 @@ async def upload(yard: Client, task: dict[str, Any], sources: dict[str, Path | s
         if is_a_folder(task.get("image", "")):
             task["image"] = await yard.upload_image(task["image"], progress)
         for name, source in sources.items():
-            if isinstance(source, Path) and source.is_dir():
-                task["inputs"][name] = {"folder": await yard.upload_folder(source, progress)}
-            elif isinstance(source, Path):
-                task["inputs"][name] = {"file": await yard.upload(source, progress)}
+            if source.path and source.path.is_dir():
+                task["inputs"][name] = {"folder": await yard.upload_folder(source.path, progress)}
+            elif source.path:
+                task["inputs"][name] = {"file": await yard.upload(source.path, progress)}
 
 
-def _source(name: str, given: str) -> Path | str:
+def _source(name: str, given: str) -> Source:
     """A pulled folder has its job's id for a name, so `./ID` is the way to that."""
     if given and not is_an_id(given) and (path := Path(given).expanduser()).exists():
-        return path
+        return Source(given, path)
     if not given or "/" in given or len(given) > 255:
         raise _no_source(name, given)
-    return given
+    return Source(given, None)
+
+
+async def _job_named_like(yard: Client, path: str) -> Job | None:
+    """The user's job of that name. A path that only looks like the start of an id has none."""
+    if "/" in path or path in (".", "..", "~") or not path.isprintable():
+        return None
+    try:
+        job = await yard.find(path)
+    except PodyardError as refusal:
+        if refusal.code == Code.NOT_FOUND:
+            return None
+        if refusal.code != Code.BAD_REQUEST:
+            raise
+        # It could be several jobs, by their names or by their ids.
+        own = yard.jobs(user=(await yard.whoami()).user, name=path)
+        return await anext((job async for job in own if job.name == path), None)
+    return job if job.name and path in (job.name, f"{job.name}_{job.index}") else None
 
 
 async def _job_id(yard: Client, name: str, given: str) -> str:

@@ -15,7 +15,7 @@ from podyard.messages.replies import Job
 from podyard.messages.requests import JobRequest
 from podyard.messages.tasks import BASE_IMAGE
 from podyard_cli import output
-from podyard_cli.jobs import arrays, bookings, following, job_views, program_options
+from podyard_cli.jobs import arrays, bookings, following, job_views, program_options, rerun_changes
 from podyard_cli.jobs.forward import Forwarder, parse_ports
 from podyard_cli.jobs.naming import JobName
 from podyard_cli.jobs.program_options import ProgramOptions
@@ -79,6 +79,7 @@ def rerun(
     /,
     *,
     resume: Annotated[bool, Parameter(show_default=False)] = False,
+    failed: Annotated[bool, Parameter(show_default=False)] = False,
     image: str | None = None,
     given: ProgramOptions = _NOTHING_GIVEN,
     job: JobOptions = _DEFAULTS,
@@ -89,6 +90,7 @@ def rerun(
     """Submit a job's request again, with any options changed, and follow it as `run` does.
 
     A new command may follow `--`. Only its owner's rerun has its variables and secrets.
+    `--booking none` or `--group none` runs it outside the one that it was in.
 
     Example: `podyard rerun job-7k2m9qx4ab --resume --limit 2d`
 
@@ -96,9 +98,15 @@ def rerun(
     ----------
     resume
         Start from a copy of its checkpoint.
+    failed
+        Of an array that has ended, only the jobs that did not succeed.
     image
         Another image, or a folder as it is now, such as `.`.
     """
+    if failed and job.sweep.array is not None:
+        raise _usage("--failed chooses the indexes, so it does not go with --array.")
+    if failed and (given.publish or given.interactive or given.tty):
+        raise _usage("-i, -t and --publish lead to one job, so they do not go with --failed.")
     task: _Fields = {"image": image, "argv": program.words}
     task = {field: value for field, value in task.items() if value} | given.task_fields()
     if image and not program_options.is_a_folder(image):  # It is whole, and lies on no other.
@@ -106,14 +114,20 @@ def rerun(
 
     async def submit(yard: Client, changes: _Fields) -> Job:
         earlier = await yard.find(name)
-        again = await yard.rerun(earlier.id, changes, resume=resume)
+        if failed:
+            changes = changes | {"array": await rerun_changes.failed_indexes(yard, earlier)}
+        try:
+            again = await yard.rerun(earlier.id, changes, resume=resume)
+        except PodyardError as refusal:
+            raise await rerun_changes.with_a_way_out(yard, refusal, earlier, changes) from None
         if again.user != earlier.user and earlier.command:
             output.tell(
                 f"note: {earlier.id} is {earlier.user}'s, so its variables and secrets stay out."
             )
         return again
 
-    return _start(submit, job.given() | {"task": task}, given, job, org, json)
+    changes = rerun_changes.with_places_left(job.given()) | {"task": task}
+    return _start(submit, changes, given, job, org, json)
 
 
 def _start(

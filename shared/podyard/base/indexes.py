@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
@@ -55,6 +55,23 @@ def parse_indexes(text: str) -> Indexes:
         if later.start < earlier[-1]:
             raise _bad(text, f"{later.start} lies within another of its ranges.")
     return Indexes(ranges, int(at_once) if has_limit else None)
+
+
+def spell_indexes(indexes: Iterable[int]) -> str:
+    """As `parse_indexes` reads them, with a range for each three or more at even steps."""
+    ordered, parts, first = sorted(indexes), [], 0
+    while first < len(ordered):
+        last = min(first + 1, len(ordered) - 1)
+        step = ordered[last] - ordered[first]
+        while last + 1 < len(ordered) and ordered[last + 1] - ordered[last] == step:
+            last += 1
+        if last - first < 2:
+            parts.append(str(ordered[first]))
+            first += 1
+        else:
+            parts.append(f"{ordered[first]}-{ordered[last]}" + (f":{step}" if step > 1 else ""))
+            first = last + 1
+    return ",".join(parts)
 
 
 def task_id(array: str, index: int) -> str:

@@ -175,12 +175,13 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         *,
         instances: bool = False,
         user: str | None = None,
+        name: str | None = None,
         array: str | None = None,
     ) -> AsyncIterator[Job]:
         """The org's jobs, newest first, or else those that are its groups' instances.
 
-        An array is listed as one. With `array`, its jobs are listed by index, and of the other
-        filters only `state` applies.
+        `name` is any part of one. An array is listed as one. With `array`, its jobs are listed by
+        index, and of the other filters only `state` applies.
         """
         wanted = {
             "state": state,
@@ -188,6 +189,7 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
             "booking": booking,
             "instances": instances,
             "user": user,
+            "name": name,
             "array": array,
             "limit": 500,
         }
