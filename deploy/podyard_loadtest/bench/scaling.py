@@ -71,7 +71,7 @@ class Case(Struct):
 
 
 class _SteadyState:
-    def __init__(self, load: Load, policy: str) -> None:
+    def __init__(self, load: Load, policy: str, warm_up: int) -> None:
         self._load = load
         sub_blocks = load.hosts // _HOSTS_IN_A_SUB_BLOCK
         text = _FLEET.format(hosts=_HOSTS_IN_A_SUB_BLOCK, sub_blocks=sub_blocks)
@@ -85,7 +85,7 @@ class _SteadyState:
         self.preemptions = 0
         while self._pass():
             pass
-        self.seconds_per_decision(2 * load.hosts)
+        self.seconds_per_decision(2 * load.hosts + warm_up)
         self.preemptions = 0
 
     @property
@@ -151,7 +151,8 @@ def measure(
     """Two base cases, and those that have ten times as much of one thing, timed in turn."""
     hosts = -(-max(base.hosts, 1) // _HOSTS_IN_A_SUB_BLOCK) * _HOSTS_IN_A_SUB_BLOCK
     loads_and_bases = _loads_and_bases(base._replace(hosts=hosts))
-    states = {load: _SteadyState(load, policy) for load, _ in loads_and_bases.values()}
+    warm_up = 3 * base.queue  # By then a short queue has few jobs left of the kinds that fit gaps.
+    states = {load: _SteadyState(load, policy, warm_up) for load, _ in loads_and_bases.values()}
     times, running = [], Counter[Load]()
     for done in range(rounds):
         progress(done, rounds)

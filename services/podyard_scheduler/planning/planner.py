@@ -17,7 +17,7 @@ The planner only decides. Its caller carries out each decision before it asks fo
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import contextmanager
 
 from podyard.base.units import Instant
@@ -214,11 +214,9 @@ class Planner:
                 claimed |= ticket.choices.places
 
     def _backfill(self, now: Instant) -> Iterator[Decision]:
-        teams: list[Team] = []
-        for line in self.queue.lines.values():
-            line.obstacle = self._lacks_room(line, now)
-            if line.obstacle is None:
-                teams += line.teams.values()
+        if not (lines := self._with_room(self.queue.lines.values(), now)):
+            return
+        teams = [team for line in lines for team in line.teams.values()]
         # Room only shrinks in this step, so where one job fails, none as long need be tried.
         too_long: dict[Line | Team, tuple[float, Obstacle]] = {}
         past_its_quota: dict[Lane, float] = {}
@@ -230,6 +228,8 @@ class Planner:
             too_long[sharers] = gap_s if obstacle.is_contention else ticket.length_s, obstacle
 
         def claim(team: Team) -> _Claim | None:
+            if team.line.obstacle is not None:
+                return None
             known = [too_long[each] for each in (team, team.line) if each in too_long]
             under_s, obstacle = min(known, default=(math.inf, None))
             if obstacle is not None:
@@ -242,11 +242,13 @@ class Planner:
                     return rank, lane, ticket
             return None
 
-        for lane, ticket in _in_order(teams, claim):
+        for lane, ticket in _in_order(teams, claim, self.policy.best_fillers(teams, now)):
             self.keep_promises(now)
             verdict, team = self._try_a_gap(ticket, now), lane.member.team
             if not isinstance(verdict, Obstacle):
                 yield from self._act_on(verdict, now)
+                if not (lines := self._with_room(lines, now)):
+                    return
             elif verdict is Obstacle.USER_QUOTA:
                 past_its_quota[lane] = ticket.length_s
                 self._park_if_at_the_quota(lane, now)
@@ -257,6 +259,11 @@ class Planner:
                     verdict = self._try_a_gap(team.shortest, now)
                     if isinstance(verdict, Obstacle) and verdict is not Obstacle.USER_QUOTA:
                         fails(team, team.shortest, verdict)
+
+    def _with_room(self, lines: Collection[Line], now: Instant) -> list[Line]:
+        for line in lines:
+            line.obstacle = self._lacks_room(line, now)
+        return [line for line in lines if line.obstacle is None]
 
     def _lacks_room(self, line: Line, now: Instant) -> Obstacle | None:
         obstacle = Obstacle.DOWN
@@ -421,10 +428,16 @@ class Planner:
 
 
 def _in_order(
-    teams: list[Team], claim: Callable[[Team], _Claim | None]
+    teams: list[Team], claim: Callable[[Team], _Claim | None], bounds: list[Rank] | None = None
 ) -> Iterator[tuple[Lane, Ticket]]:
-    """The best claim, again and again, for as long as any team has one."""
-    heap = [(found[0], at) for at, team in enumerate(teams) if (found := claim(team))]
+    """The best claim, again and again, for as long as any team has one.
+
+    With `bounds`, which their claims cannot beat, teams are asked only as their turn nears.
+    """
+    if bounds is None:
+        heap = [(found[0], at) for at, team in enumerate(teams) if (found := claim(team))]
+    else:
+        heap = [(bound, at) for at, bound in enumerate(bounds)]
     heapq.heapify(heap)
     while heap:
         rank, at = heapq.heappop(heap)

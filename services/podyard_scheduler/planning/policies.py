@@ -6,7 +6,7 @@ from itertools import islice
 from typing import ClassVar
 
 from podyard.base.units import Instant
-from podyard_scheduler.planning.queue import Lane, Queue, Ticket
+from podyard_scheduler.planning.queue import Lane, Queue, Team, Ticket
 
 DAY_S = 86400
 _PATIENCE = 0.35
@@ -37,6 +37,10 @@ class Policy:
         """Its claim to a gap. At least one of its jobs is shorter than `under_s`."""
         ticket = next(ticket for _, ticket in lane.by_age if ticket.length_s < under_s)
         return (ticket.number,), ticket
+
+    def best_fillers(self, teams: list[Team], now: Instant) -> list[Rank] | None:
+        """For each team, a rank that none of its claims to a gap can beat, if that is cheap."""
+        return None
 
 
 class Easy(Policy):
@@ -81,6 +85,14 @@ class FairShare(Policy):
                 return (*standing, 0, ticket.number), ticket
         ticket = lane.shortest
         return (*standing, ticket.length_s, ticket.number), ticket
+
+    def best_fillers(self, teams: list[Team], now: Instant) -> list[Rank]:
+        keys = [(team.org, team.line.choices.gpu) for team in teams]
+        weights = {key: self._usage.weight(*key, now) for key in set(keys)}
+        return [
+            (-math.inf if team.bumped else 0, weights[key])
+            for team, key in zip(teams, keys, strict=True)
+        ]
 
     def _first_due(self, lane: Lane, now: Instant) -> tuple[Instant, int, Ticket]:
         patience_s, shortest = self._patience_s(lane), lane.shortest
