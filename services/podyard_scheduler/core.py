@@ -147,7 +147,9 @@ class Scheduler(Core[SchedulerState]):
             Debits(state, history),
             Counting(state, machines, arrays),
             views,
-            Freeing(state, storage, listing),  # It may use all the time that the others leave.
+            Freeing(
+                state, storage, listing, dependencies.reader_of
+            ),  # It may use all the time that the others leave.
         ]
         self._stages = deciding if only_plans else deciding + serving
         self._on, self._on_job = self._followers("on"), self._followers("on_job")

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+from functools import partial
 from subprocess import DEVNULL, PIPE
 
 import numpy as np
@@ -228,6 +229,11 @@ def test_a_refusal_names_its_cause(yard, flags, status, words):
     assert words in yard.cli(*RUN, *flags, "--", "true", status=status).stderr
 
 
+def run_script(yard, *options, script):
+    command = "run", "--gpu", "none", "--detach", "--json", *options, "python:base"
+    return json.loads(yard.cli(*command, "--", "sh", "-c", script).stdout)["id"]
+
+
 COUNTS_ITS_TRIES = (
     "echo x >> $PODYARD_CHECKPOINT/tries; wc -l < $PODYARD_CHECKPOINT/tries "
     "> $PODYARD_OUTPUT/tries; test $PODYARD_INDEX = 0 -o $(cat $PODYARD_OUTPUT/tries) = 2"
@@ -237,10 +243,7 @@ COUNTS_ITS_TRIES = (
 @pytest.mark.heavy
 def test_a_mended_sweep_resumes_and_is_reduced_whole_and_never_from_what_failed(yard):
     org = "--org", yard.new_org()
-
-    def run(*options, script):
-        command = "run", "--gpu", "none", "--detach", "--json", *org, *options, "python:base"
-        return json.loads(yard.cli(*command, "--", "sh", "-c", script).stdout)["id"]
+    run = partial(run_script, yard, *org)
 
     gate = submit(yard, sleep(600, limit_s=60), *org)["id"]
     first = run("--name", "s", "--array", "0-2%1", "--after-any", gate, script=COUNTS_ITS_TRIES)
@@ -250,9 +253,34 @@ def test_a_mended_sweep_resumes_and_is_reduced_whole_and_never_from_what_failed(
     assert "did not succeed. Give another job" in yard.refusal("rerun", reduce, *org)[1]
 
     assert yard.json("rerun", "s_1", "--resume", *org)["states"] == {"succeeded": 1}
-    refusal = yard.refusal("rerun", reduce, "--input", "all=s", *org, status=1)[1]
+    refusal = yard.refusal("rerun", reduce, "--input", "all=s", *org, status=125)[1]
     assert f"no job in the place of {first}_2" in refusal
     assert yard.json("status", "s_0", *org)["id"] == f"{first}_0"
 
     yard.json("rerun", first, "--array", "2", "--resume", *org)
     assert yard.cli("rerun", reduce, "--input", "all=s", *org).stdout.split() == ["1", "2", "2"]
+
+
+@pytest.mark.heavy
+def test_what_a_held_job_is_to_read_outlasts_its_being_freed(yard):
+    org = "--org", yard.new_org()
+    run = partial(run_script, yard, *org)
+
+    first, second = (submit(yard, sleep(600, limit_s=60), *org)["id"] for _ in range(2))
+    source = run("--after-any", first, script="echo made > $PODYARD_OUTPUT/it")
+    reader = run("--input", f"s={source}", "--after-any", second, script="cat $PODYARD_INPUT/s/it")
+    yard.cli("stop", first, *org)
+    yard.json("wait", source, *org)
+    yard.cli("storage", "free", source, *org)
+    yard.cli("admin", "sweep")
+    yard.cli("stop", second, *org)
+    yard.json("wait", reader, *org)
+    assert yard.cli("logs", reader, *org).stdout == "made\n"
+
+    array = run(
+        "--array", "0-1%1", script="echo > $PODYARD_OUTPUT/it; sleep $((PODYARD_INDEX * 99))"
+    )
+    reader = run("--input", f"s={array}", script="true")
+    yard.json("wait", f"{array}_0", *org)
+    assert reader in yard.refusal("storage", "free", f"{array}_0", *org, status=1)[1]
+    yard.cli("stop", array, *org)

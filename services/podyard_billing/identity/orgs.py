@@ -8,6 +8,7 @@ from podyard.base.errors import Code, PodyardError, suggestion
 from podyard.base.names import check_name
 from podyard.messages import events as ev
 from podyard.messages.facts import Role
+from podyard.messages.quotas import DEFAULT_USER
 from podyard.messages.requests import AddUser, RemoveUser
 
 
@@ -53,6 +54,11 @@ class Directory(Struct):
 
     def add_user(self, request: AddUser) -> Iterator[ev.Event]:
         existing = self.require(request.org).users.get(check_name(request.user, "a user"))
+        if existing is None and request.user == DEFAULT_USER:
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"In quotas, {DEFAULT_USER!r} means everyone. Choose another name.",
+            )
         if existing is None:
             yield ev.UserAdded(request.org, request.user, request.role, request.public_key)
         elif existing != User(request.role, request.public_key):

@@ -147,7 +147,7 @@ class Arrays(Stage):
         if array := self._follow(job):
             if type(event) is ev.JobPlaced and array.record.started_at is None:
                 array.record.started_at = at
-            elif type(event) is ev.JobWithdrawn and event.state != State.STOPPED:
+            elif type(event) is ev.JobWithdrawn and job.limit_s == array.job.limit_s:
                 array.record.refusal = array.record.refusal or _refusal(array, event)
 
     def _follow(self, job: JobRecord) -> Array | None:
@@ -232,7 +232,7 @@ class Arrays(Stage):
 
 
 def _refusal(array: Array, withdrawn: ev.JobWithdrawn) -> ev.ArrayCut | None:
-    """Its jobs are all alike, so what the queue refuses to one it would refuse to the rest."""
+    """What the queue refuses to one job, it would refuse to the rest, which are like it."""
     if withdrawn.state != State.OUT_OF_CREDIT and withdrawn.code != ReasonCode.NEVER_FITS:
         return None
     job = array.job

@@ -11,12 +11,12 @@ from podyard.base.units import Instant
 from podyard.domain.faults import Blame
 from podyard.domain.lifecycle import JobRecord
 from podyard.messages import events as ev
-from podyard.messages.facts import LIVE, State
+from podyard.messages.facts import LIVE, Materials, State
 from podyard.messages.reasons import ReasonCode
-from podyard.messages.tasks import Program
+from podyard.messages.tasks import Input, Program
 from podyard_scheduler.admission.arrays import Arrays
 from podyard_scheduler.attempts.stopping import stop
-from podyard_scheduler.intake.programs import MaterialsReader
+from podyard_scheduler.intake.programs import MaterialsReader, check_listing
 from podyard_scheduler.stage import Stage, on_job
 from podyard_scheduler.state import SchedulerState
 from podyard_scheduler.views.listing import Listing
@@ -46,6 +46,11 @@ class Dependencies(Stage):
         if len(unmet) > _NAMED:
             names.append(f"{len(unmet) - _NAMED:,} more")
         return f"Waiting for {both(names)} to {'succeed' if all(unmet.values()) else 'end'}."
+
+    def reader_of(self, array: str) -> str | None:
+        """A job that is to have the outputs of all the array's jobs, once that has ended."""
+        waiters = self._waiters.get(array, {}).values()
+        return next((w.id for w in waiters if Input(job=array) in _late_inputs(w).values()), None)
 
     @on_job(ev.JobSubmitted)
     def _hold(self, job: JobRecord, *_: object) -> None:
@@ -89,9 +94,10 @@ class Dependencies(Stage):
         if job.submitted.awaits[awaited] and (why := self._why_it_cannot_succeed(awaited, state)):
             yield from _fail(job, f"It was to run after {awaited} had succeeded, but {why}.")
         elif state not in LIVE:
+            yield from self._fix_inputs(job, awaited)
             unmet.pop(awaited, None)
-            if not unmet:
-                yield from self._release(job)
+            if not unmet and job.id in self._unmet:
+                yield ev.JobReleased(job.id, job.org)
 
     def _why_it_cannot_succeed(self, awaited: str, state: State) -> str | None:
         if state not in LIVE:
@@ -99,18 +105,22 @@ class Dependencies(Stage):
         array = self._arrays.get(awaited)
         return "not all of that array's jobs will" if array and not array.may_succeed else None
 
-    def _release(self, job: JobRecord) -> Iterator[ev.Event]:
-        task, had = job.submitted.request.task, job.submitted.materials
-        if not (had and isinstance(task, Program)):
-            yield ev.JobReleased(job.id, job.org)
-            return
-        late = {name: each for name, each in task.inputs.items() if name not in had.inputs}
-        try:
-            inputs, bundles = self._reader.read_inputs(late, job.org, job.submitted.awaits)
-        except PodyardError as refusal:
-            yield from _fail(job, refusal.message)
-        else:
-            yield ev.JobReleased(job.id, job.org, inputs, bundles)
+    def _fix_inputs(self, job: JobRecord, ended: str) -> Iterator[ev.Event]:
+        if late := {name: each for name, each in _late_inputs(job).items() if each.job == ended}:
+            try:
+                inputs, bundles = self._reader.read_inputs(late, job.org, job.submitted.awaits)
+                check_listing((job.submitted.materials or Materials()).inputs | inputs)
+            except PodyardError as refusal:
+                yield from _fail(job, refusal.message)
+            else:
+                yield ev.InputsFixed(job.id, job.org, inputs, bundles)
+
+
+def _late_inputs(job: JobRecord) -> dict[str, Input]:
+    task, had = job.submitted.request.task, job.submitted.materials
+    if not (had and isinstance(task, Program)):
+        return {}
+    return {name: each for name, each in task.inputs.items() if name not in had.inputs}
 
 
 def _fail(job: JobRecord, reason: str) -> Iterator[ev.Event]:

@@ -116,10 +116,10 @@ class Extensions(Stage):
         try:
             if max(map(self._limit_s, jobs.queued + jobs.placed)) + by_s > YEAR_S:
                 raise _bad("A limit is a year at most.")
-            if job.state == State.QUEUED:
+            if jobs.queued:
                 choices, limit_s = (
                     self._planning.plan.choices_for(job.submitted),
-                    self._limit_s(job),
+                    max(map(self._limit_s, jobs.queued)),
                 )
                 check_affordable(
                     self._state, self._quotas, job.submitted, choices, limit_s + by_s, now

@@ -66,10 +66,7 @@ class MaterialsReader:
         for name, source in sources.items():
             with _naming(name):
                 inputs[name], bundles[name] = self._files(source, org, awaits)
-        if len(msgspec.json.encode(inputs)) > _MAX_LISTING_BYTES:
-            raise PodyardError(
-                Code.TOO_LARGE, "Its inputs have too many files together. Put some in a volume."
-            )
+        check_listing(inputs)
         return inputs, {name: each for name, each in bundles.items() if each}
 
     def _is_to_come(self, org: str, job_id: str) -> bool:
@@ -183,6 +180,13 @@ class MaterialsReader:
                 Code.NOT_FOUND, f"{job.id} is still {job.state}. `podyard wait {job.id}` first."
             )
         return self._storage.remains(org, job_id)
+
+
+def check_listing(inputs: Mapping[str, _Files]) -> None:
+    if len(msgspec.json.encode(inputs)) > _MAX_LISTING_BYTES:
+        raise PodyardError(
+            Code.TOO_LARGE, "Its inputs have too many files together. Put some in a volume."
+        )
 
 
 @contextmanager

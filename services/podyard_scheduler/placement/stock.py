@@ -56,6 +56,10 @@ class Obstacle(IntEnum):
         return self < Obstacle.DOWN
 
     @property
+    def is_quota(self) -> bool:
+        return self in (Obstacle.ORG_QUOTA, Obstacle.USER_QUOTA)
+
+    @property
     def is_credit(self) -> bool:
         return self in (Obstacle.BALANCE, Obstacle.HOLDS)
 

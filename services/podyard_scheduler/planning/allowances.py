@@ -29,6 +29,13 @@ class _Saver(NamedTuple):
     by: Instant
     """When all that it waits for will have ended. A job that ends sooner is not in its way."""
 
+    def has_lapsed(self, now: Instant) -> bool:
+        """It has had its room for long, so something else keeps it from starting."""
+        return now > self.by + _QUOTA_PATIENCE_S
+
+    def bars(self, want: Want) -> bool:
+        return want.end > self.by and not self.has_lapsed(want.asked_at)
+
 
 class Allowances:
     def __init__(self, credit: Callable[[str], Credit], quotas: Quotas | None = None) -> None:
@@ -74,6 +81,14 @@ class Allowances:
             first = first or breach
         return first
 
+    def is_ruled_out(self, ticket: Ticket, now: Instant) -> bool:
+        assert self._quotas
+        wants = (
+            _want(ticket, offer, self._covered_s(ticket, offer) or ticket.length_s, now)
+            for offer in ticket.choices.offers
+        )
+        return self._quotas.rules_out(ticket.org, ticket.user, wants) is not None
+
     def lack_of_credit(self, ticket: Ticket) -> Obstacle | None:
         lack = Obstacle.BALANCE
         for offer in ticket.choices.offers:
@@ -100,6 +115,7 @@ class Allowances:
             want = _want(ticket, offer, limit_s, now)
             self._reservations[ticket.id] = want, want.ticks if with_credit else 0
             self._promised.add(ticket.id)
+            self._stop_saving_quota(ticket)
             self._count(ticket, +1)
 
     def release(self, ticket: Ticket) -> None:
@@ -123,6 +139,9 @@ class Allowances:
         self._promised.discard(ticket.id)
         if self._saving and self._saving.get(ticket.org, (None,))[0] is ticket:
             del self._saving[ticket.org]
+        self._stop_saving_quota(ticket)
+
+    def _stop_saving_quota(self, ticket: Ticket) -> None:
         for holder in Holder.both(ticket.org, ticket.user) if self._savers else ():
             if self._savers.get(holder, (None,))[0] is ticket:
                 del self._savers[holder]
@@ -138,19 +157,11 @@ class Allowances:
             self._reserved[holder].add(want, sign)
 
     def _covered_s(self, ticket: Ticket, offer: Offer) -> int | None:
-        """A job that names no limit gets what the balance covers, within any quota of length."""
+        """A job that names no limit gets what the balance covers."""
         if not offer.price.cents_per_hour:
-            limit_s: int | None = YEAR_S if ticket.endless else ticket.length_s
-        else:
-            limit_s = self._credit(ticket.org).limit_s(offer.price, ticket.asked_s)
-        if (
-            limit_s
-            and self._quotas
-            and ticket.has_quotas
-            and not (ticket.asked_s or ticket.endless)
-        ):
-            return min(limit_s, self._quotas.longest_s(ticket.org, ticket.user))
-        return limit_s
+            return YEAR_S if ticket.endless else ticket.length_s
+        limit_s = self._credit(ticket.org).limit_s(offer.price, ticket.asked_s)
+        return limit_s and min(limit_s, ticket.length_s)
 
     def _can_hold(self, ticket: Ticket, ticks: int) -> bool:
         if not ticks:
@@ -166,7 +177,7 @@ class Allowances:
         want, is_promised = _want(ticket, offer, limit_s, now), ticket.id in self._promised
         for holder in caps:
             aside, saver = self._reserved.get(holder), self._savers.get(holder)
-            if saver and saver.ticket is not ticket and want.end > saver.by and not is_promised:
+            if saver and saver.ticket is not ticket and saver.bars(want) and not is_promised:
                 aside = aside.copy() if aside else Holding()
                 aside.add(saver.want._replace(ticks=0))
             if breach := quotas.breach(holder, want, aside):
@@ -176,7 +187,14 @@ class Allowances:
     def _save_quota(self, ticket: Ticket, breach: Breach, now: Instant) -> None:
         assert self._quotas
         has_waited = ticket.since < now - _QUOTA_PATIENCE_S and not ticket.endless
-        if not has_waited or not breach.is_of_devices or breach.holder in self._savers:
+        if not (has_waited and breach.is_of_devices):
+            return
+        if (saver := self._savers.get(breach.holder)) and not saver.has_lapsed(now):
+            return
+        org, user, want = ticket.org, ticket.user, breach.want
+        if self._quotas.rules_out(org, user, [want]) or self.breach_by(
+            org, user, want._replace(milli=0)
+        ):
             return
         if (by := self._quotas.room_by(breach)) < NEVER:
             self._savers[breach.holder] = _Saver(ticket, breach.want, by)

@@ -55,7 +55,7 @@ class Dispatcher:
         stopwatch: Stopwatch,
     ) -> None:
         self._state, self.offers, self._fleet = state, offers, offers.layout.fleet
-        self.timeline, self._mix = Timeline(offers.layout, state.roster), mix
+        self.timeline, self._mix, self._quotas = Timeline(offers.layout, state.roster), mix, quotas
         self.allowances = Allowances(state.credit.__getitem__, quotas)
         self._grace_s = self._fleet.limits.stop_grace_s
         fitter = Fitter(self.timeline.stocks, mix, self.allowances, self._grace_s)
@@ -183,7 +183,22 @@ class Dispatcher:
             job = self._state.jobs.live[ticket.id]
             with self.planner_of(ticket).amending(ticket):
                 ticket.priority = self._priority(job)
-                ticket.ask_for(job.limit_s, _length_s(job))
+                ticket.ask_for(job.limit_s, self._length_s(job))
+
+    def follow_quota(self, org: str) -> None:
+        """A job that names no limit gets the longest that its quotas allow, up to the default."""
+        for ticket in [each for each in self.tickets.values() if each.org == org]:
+            job = self._state.jobs.live[ticket.id]
+            if ticket.length_s != self._length_s(job):
+                self._amend(job)
+
+    def _length_s(self, job: JobRecord) -> int:
+        submitted = job.submitted
+        if job.limit_s or submitted.request.booking:
+            return job.limit_s or YEAR_S
+        if submitted.request.group or submitted.instance:
+            return DEFAULT_LIMIT_S
+        return min(DEFAULT_LIMIT_S, self._quotas.longest_s(job.org, submitted.user))
 
     def _priority(self, job: JobRecord) -> float:
         """Of two jobs that were bumped, the later goes first."""
@@ -220,7 +235,7 @@ class Dispatcher:
             gpu=submitted.asks[0].gpu,
             priority=self._priority(job),
             asked_s=job.limit_s,
-            length_s=_length_s(job),
+            length_s=self._length_s(job),
             endless=request.task.endless,
             preemptible=request.preemptible,
             has_quotas=allotment is None,
@@ -258,10 +273,8 @@ class Dispatcher:
         ticket = decision.ticket
         if isinstance(decision, Start):
             offer, limit_s = decision.offer, decision.limit_s
-            credit = self._state.credit[ticket.org]
             short = bool(offer.price.cents_per_hour) and (
-                ticket.endless
-                or (limit_s < ticket.length_s and limit_s == credit.limit_s(offer.price, None))
+                ticket.endless or limit_s < ticket.length_s
             )
             grant = self.timeline.grant(offer, decision.fit, limit_s, cut_short=short)
             if ticket.preemptible:
@@ -275,7 +288,3 @@ class Dispatcher:
         credit = self._state.credit[ticket.org]
         reason = credit.shortfall(ticket.choices.prices, ticket.asked_s, self._fleet.currency)
         return ev.JobWithdrawn(ticket.id, ticket.org, State.OUT_OF_CREDIT, reason or "")
-
-
-def _length_s(job: JobRecord) -> int:
-    return job.limit_s or (YEAR_S if job.submitted.request.booking else DEFAULT_LIMIT_S)

@@ -87,7 +87,7 @@ class Outlook:
         planner = self._planner_of(ticket)
         if head := self._heads.get(ticket.id):
             return head.obstacle
-        if ticket.id in planner.clearings:
+        if ticket.id in planner.clearings or ticket.id in planner.shelved:
             return None
         team = planner.queue.team_of(ticket)
         if team.line.obstacle:
@@ -96,8 +96,9 @@ class Outlook:
             return lack
         if team.obstacle is Obstacle.BOOKED and not self._state.bookings:
             return Obstacle.PROMISED  # To a job for which preemptible ones are leaving.
-        is_anothers = team.obstacle is not None and team.obstacle.is_own
-        return Obstacle.PROMISED if is_anothers else team.obstacle
+        if team.obstacle is None or team.obstacle.is_own:  # It was not this job that was tried.
+            return Obstacle.PROMISED if self.now > ticket.queued_at else None
+        return team.obstacle
 
     def _standing(self, ticket: Ticket, obstacle: Obstacle) -> str:
         if ticket.id in self._heads:

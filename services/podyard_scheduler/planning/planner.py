@@ -46,6 +46,8 @@ class Planner:
         self.queue, self.policy, self.fitter = queue, policy(queue), fitter
         self.stocks: Mapping[str, Stock] = fitter.stocks
         self.clearings: dict[str, Clearing] = {}
+        self.shelved: dict[str, Ticket] = {}
+        """Jobs that ask for more than a quota that was lowered. They are in nobody's way."""
         self._allowances = fitter.allowances
 
     def serve(self, now: Instant) -> Iterator[Decision]:
@@ -78,7 +80,7 @@ class Planner:
             self._lift(head)
         if clearing := self.clearings.pop(ticket.id, None):
             clearing.give_up_its_seats()
-        else:
+        elif not self.shelved.pop(ticket.id, None):
             self.queue.remove(ticket)
         self._allowances.forget(ticket)
 
@@ -105,6 +107,8 @@ class Planner:
         """A quota has changed."""
         self._allowances.stop_saving()
         self.queue.unpark_all()
+        while self.shelved:
+            self.queue.add(self.shelved.popitem()[1])
         for head in self.queue.heads.values():
             head.basis = None
 
@@ -187,6 +191,8 @@ class Planner:
             if not isinstance(verdict, Obstacle):
                 yield from self._act_on(verdict, now)
                 continue
+            if self._shelve_if_ruled_out(ticket, verdict, now):
+                continue
             tried.add(lane)
             if verdict is Obstacle.USER_QUOTA:
                 self._park_if_at_the_quota(lane, now)
@@ -249,6 +255,8 @@ class Planner:
                 yield from self._act_on(verdict, now)
                 if not (lines := self._with_room(lines, now)):
                     return
+            elif self._shelve_if_ruled_out(ticket, verdict, now):
+                continue
             elif verdict is Obstacle.USER_QUOTA:
                 past_its_quota[lane] = ticket.length_s
                 self._park_if_at_the_quota(lane, now)
@@ -257,7 +265,9 @@ class Planner:
                 # This spares a walk through a long queue of which no job fits.
                 if self.fitter.gap_s(ticket, ticket.length_s) > team.shortest.length_s:
                     verdict = self._try_a_gap(team.shortest, now)
-                    if isinstance(verdict, Obstacle) and verdict is not Obstacle.USER_QUOTA:
+                    if not isinstance(verdict, Obstacle) or verdict is Obstacle.USER_QUOTA:
+                        continue
+                    if not self._shelve_if_ruled_out(team.shortest, verdict, now):
                         fails(team, team.shortest, verdict)
 
     def _with_room(self, lines: Collection[Line], now: Instant) -> list[Line]:
@@ -281,6 +291,12 @@ class Planner:
 
     def _may_clear(self, stock: Stock, offer: Offer) -> bool:
         return may_clear(stock, offer.need, offer.gang)
+
+    def _shelve_if_ruled_out(self, ticket: Ticket, obstacle: Obstacle, now: Instant) -> bool:
+        if is_ruled_out := obstacle.is_quota and self._allowances.is_ruled_out(ticket, now):
+            self.leave(ticket)
+            self.shelved[ticket.id] = ticket
+        return is_ruled_out
 
     def _park_if_at_the_quota(self, lane: Lane, now: Instant) -> None:
         shortest = min(each.by_length[0] for each in lane.member.lanes)[-1]

@@ -76,6 +76,11 @@ class Planning(Stage):
         if self.built:
             self.built.reconsider()
 
+    @on(ev.QuotaSet)
+    def _follow_quota(self, event: ev.QuotaSet, at: Instant) -> None:
+        if self.built:
+            self.built.follow_quota(event.org)
+
     @on_job(ev.JobCharged)
     def _ease(self, job: JobRecord, *_: object) -> None:
         if self.built and self._state.quotas:

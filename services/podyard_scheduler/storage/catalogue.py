@@ -95,8 +95,8 @@ class Storage(Stage):
         if event.payload:
             self.holdings.add_bytes(job.org, "outputs", _payload_bytes(job))
 
-    @on_job(ev.JobReleased)
-    def _need_late_inputs(self, job: JobRecord, event: ev.JobReleased, at: Instant) -> None:
+    @on_job(ev.InputsFixed)
+    def _need_late_inputs(self, job: JobRecord, event: ev.InputsFixed, at: Instant) -> None:
         for file in Materials(inputs=event.inputs, bundles=event.bundles).files():
             self._needed[job.org, file.digest] += 1
 

@@ -1,9 +1,10 @@
 """Freeing jobs' files and uploads before they expire: who may, and a large array step by step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.indexes import array_or_job
 from podyard.base.units import Instant
 from podyard.domain.core import Afterwards, Answer, Handler
 from podyard.messages import events as ev
@@ -20,8 +21,15 @@ _JOBS_A_STEP = 200
 
 
 class Freeing(Stage):
-    def __init__(self, state: SchedulerState, storage: Storage, listing: Listing) -> None:
-        self._listing = listing
+    def __init__(
+        self,
+        state: SchedulerState,
+        storage: Storage,
+        listing: Listing,
+        reader_of: Callable[[str], str | None],
+    ) -> None:
+        """`reader_of` names a job that awaits all the outputs of an array."""
+        self._listing, self._reader_of = listing, reader_of
         self._roster, self._freeing, self._storage = state.roster, state.freeing, storage
 
     @on(ev.StorageFreed)
@@ -60,6 +68,11 @@ class Freeing(Stage):
             if self._storage.live_job(org, job_id) or self._listing.state_of(org, job_id) in LIVE:
                 raise PodyardError(
                     Code.NOT_FOUND, f"{job_id} has not ended. `podyard wait {job_id}` first."
+                )
+            if reader := self._reader_of(array_or_job(job_id)):
+                raise PodyardError(
+                    Code.IN_USE,
+                    f"{reader} is to read the outputs of {job_id}, when its array ends.",
                 )
         only_own = request.uploads and caller.role != "admin"
         yield ev.StorageFreed(org, request.jobs, request.uploads, caller.user, only_own)

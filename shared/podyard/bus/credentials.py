@@ -31,6 +31,8 @@ PRIVATE = "_PRIVATE"
 """Under it, each user and each worker has an inbox that nobody else may listen on."""
 
 _SEED = 144
+_CA = "CERTIFICATE"
+_BLOCK = re.compile(r"-BEGIN ([A-Z ]+)-{3,9}(?!-)(.*?)-{5,6}END \1-", re.DOTALL)
 _LABELS = {"url": "Bus", "console_url": "Console", "log_key": "Log key"}
 
 
@@ -104,12 +106,16 @@ class Credentials:
 
     @classmethod
     def parse(cls, whole: str, path: Path) -> "Credentials":
-        text, begin, ca = whole.partition("-----BEGIN CERTIFICATE-----")
-        said = dict(re.findall(r"^([A-Za-z ]+): +(\S+)", text, re.MULTILINE))
+        """It may have been pasted into a message, and so be wrapped, indented or quoted."""
+        said = dict(re.findall(r"^[\s>]*(\w[\w ]*):[^\S\n]+(\S+)", whole, re.MULTILINE))
         directions = {name: said.get(label, "") for name, label in _LABELS.items()}
+        blocks = [(kind, re.sub(r"[\s>]", "", body)) for kind, body in _BLOCK.findall(whole)]
         try:
-            jwt, seed = re.findall(r"-+BEGIN [A-Z ]+-+\s+(\S+)", text)
-            return cls(jwt, NKey.from_seed(seed), ca and f"{begin}{ca.rstrip()}\n", **directions)
+            if whole.count("-BEGIN ") != len(blocks):
+                raise ValueError("it is cut short")
+            jwt, seed = (body for kind, body in blocks if kind != _CA)
+            ca = "".join(_pem(body) for kind, body in blocks if kind == _CA)
+            return cls(jwt, NKey.from_seed(seed), ca, **directions)
         except ValueError:
             raise PodyardError(
                 Code.BAD_FILE, f"{path} is not a NATS credentials file, or it is damaged."
@@ -152,6 +158,11 @@ class Credentials:
             return dict(msgspec.json.decode(payload)["nats"])
         except (ValueError, LookupError, TypeError):  # The server will refuse them.
             return {}
+
+
+def _pem(body: str) -> str:
+    lines = (body[at : at + 64] for at in range(0, len(body), 64))
+    return "\n".join([f"-----BEGIN {_CA}-----", *lines, f"-----END {_CA}-----\n"])
 
 
 def _with_checksum(raw: bytes) -> str:

@@ -192,7 +192,9 @@ def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
         case ev.StopRequested():
             job.stop_reason = event.reason
         case ev.JobReleased():
-            _release(job, event, at)
+            job.released_at = at
+        case ev.InputsFixed():
+            _add_inputs(job, event)
         case ev.JobBumped():
             job.bumped_at = at
         case ev.JobExtended():
@@ -208,12 +210,10 @@ def _fold(job: JobRecord, event: ev.JobEvent, at: Instant) -> bool:
     return True
 
 
-def _release(job: JobRecord, event: ev.JobReleased, at: Instant) -> None:
-    job.released_at = at
-    if event.inputs:
-        had = job.submitted.materials or Materials()
-        has = replace(had, inputs=had.inputs | event.inputs, bundles=had.bundles | event.bundles)
-        job.submitted = replace(job.submitted, materials=has)
+def _add_inputs(job: JobRecord, event: ev.InputsFixed) -> None:
+    had = job.submitted.materials or Materials()
+    has = replace(had, inputs=had.inputs | event.inputs, bundles=had.bundles | event.bundles)
+    job.submitted = replace(job.submitted, materials=has)
 
 
 # Each step folds one event about an attempt, and returns False if that changes nothing.

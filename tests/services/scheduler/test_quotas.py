@@ -197,3 +197,25 @@ def test_the_operator_puts_a_job_before_another_orgs_promise(restart):
     yard.advance(HOUR)
     assert (yard.job(urgent).state, yard.job(head, "other").state) == ("running", "queued")
     assert "not queued" in refusal(yard.ask, api.BUMP, id=urgent).message
+
+
+def test_a_job_that_a_lowered_quota_rules_out_is_in_nobodys_way():
+    yard = lab(1)
+    yard.submit(60)
+    long, plain = yard.submit(60, limit_s=HOUR), yard.submit(60)
+    yard.ask(api.SET_ORG_QUOTA, longest_s=600)
+    yard.advance(60)
+    assert (yard.job(long).reason_code, yard.job(plain).limit_s) == ("quota", 600)
+    yard.ask(api.SET_ORG_QUOTA, longest_s=None)
+    yard.advance(60)
+    assert yard.job(long).state == "running"
+
+
+def test_no_devices_are_saved_for_a_job_that_another_cap_keeps_out():
+    yard = lab()
+    yard.ask(api.SET_ORG_QUOTA, devices={"h100": 4})
+    yard.submit(2 * HOUR, "h100", limit_s=2 * HOUR)
+    yard.submit(60, "h100:4", asker="ada")
+    yard.advance(1.5 * HOUR)
+    yard.ask(api.SET_ORG_QUOTA, devices={"all": 2})
+    assert yard.job(yard.submit(60, "h100", asker="ben")).state == "running"

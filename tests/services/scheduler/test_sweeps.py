@@ -287,3 +287,15 @@ def test_a_refund_takes_one_job_of_an_array_or_all_that_are_left():
         whole = yard.ask(api.REFUND, id=array[4:9], key="d")
         assert (whole.id, whole.balance) == (array, "100000.000000")
     assert refusal(yard.ask, api.REFUND, id=array, key="e").code == Code.ALREADY_EXISTS
+
+
+def test_a_job_that_was_extended_by_itself_counts_for_itself_in_its_array():
+    yard = lab(1, credit="10")
+    yard.ask(api.SET_ORG_QUOTA, longest_s=9000)
+    array = yard.submit(60, array="0-99", limit_s=60)
+    extend(yard, f"{array}_9", 8000)
+    yard.ask(api.SET_ORG_QUOTA, longest_s=8100)
+    assert refusal(extend, yard, array, 60).code == Code.QUOTA_EXCEEDED
+    yard.ask(api.DEBIT, cents=200, reason="r", key="k")
+    yard.advance(DAY)
+    assert yard.job(array).states == {"succeeded": 99, "out_of_credit": 1}

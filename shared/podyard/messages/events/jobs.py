@@ -72,7 +72,11 @@ class JobSubmitted(JobEvent, frozen=True):
 
 
 class JobReleased(JobEvent, frozen=True):
-    """What it awaited has ended, and has left these inputs for it. Its wait counts from now."""
+    """All that it awaited has ended. Its wait counts from now."""
+
+
+class InputsFixed(JobEvent, frozen=True):
+    """A job that it awaited has left these for it, which are now kept for as long as it is."""
 
     inputs: dict[str, dict[str, File]] = {}
     bundles: dict[str, tuple[Bundle, ...]] = {}
