@@ -33,6 +33,12 @@ def test_the_walkthrough_script_runs_a_job_on_72_gpus_and_cleans_up(yard):
     assert all(job["certified"] for job in ended)
     assert yard.json("verify", members[0]["job"])
 
+    job = next(job["id"] for job in yard.json("status") if job["group"] == "train")
+    assert "add `--group none --gpu gb300:72`" in yard.refusal("rerun", job, status=125)[1]
+    outside = yard.json("rerun", job, "--group", "none", "--gpu", "l4", "--detach")
+    assert (outside["group"], outside["gpu"]) == (None, "l4")
+    yard.cli("stop", outside["id"])
+
 
 @pytest.mark.parametrize(
     ("command", "status", "words"),
