@@ -64,22 +64,27 @@ class Allowances:
 
     def may_promise(self, ticket: Ticket, offer: Offer, now: Instant, until: Instant) -> bool:
         """A head counts against its quotas from now on, so beside every booking until it ends."""
-        if not (self._quotas and ticket.has_quotas and self._quotas.caps(ticket.org, ticket.user)):
+        if not self._has_caps(ticket):
             return True
         want = Want.of(offer.ask, 0, now, None)._replace(until=until)
         return self.breach_by(ticket.org, ticket.user, want) is None
 
     def breach(self, ticket: Ticket, now: Instant) -> Breach | None:
         """The quota that keeps a job from its first offer, if one keeps it from every offer."""
-        if ticket.id in self._reservations:
+        if ticket.id in self._reservations or not self._has_caps(ticket):
             return None
-        first = None
-        for offer in ticket.choices.offers:
-            limit_s = self._covered_s(ticket, offer) or ticket.length_s
-            if (breach := self._breach(ticket, offer, limit_s, now)) is None:
-                return None
-            first = first or breach
-        return first
+        breaches = self._breaches(ticket, now)
+        return breaches[0] if all(breaches) else None
+
+    def is_at_its_users_quota(self, ticket: Ticket, now: Instant) -> bool:
+        """So that nobody else's job could make room for it by ending."""
+        return all(each and each.holder.user for each in self._breaches(ticket, now))
+
+    def _breaches(self, ticket: Ticket, now: Instant) -> list[Breach | None]:
+        return [
+            self._breach(ticket, offer, self._covered_s(ticket, offer) or ticket.length_s, now)
+            for offer in ticket.choices.offers
+        ]
 
     def is_ruled_out(self, ticket: Ticket, now: Instant) -> bool:
         assert self._quotas
@@ -111,7 +116,7 @@ class Allowances:
         self, ticket: Ticket, offer: Offer, limit_s: int, now: Instant, *, with_credit: bool
     ) -> None:
         """Credit is set aside only for a job that is about to start."""
-        if with_credit or (self._quotas and self._quotas.caps(ticket.org, ticket.user)):
+        if with_credit or self._has_caps(ticket):
             want = _want(ticket, offer, limit_s, now)
             self._reservations[ticket.id] = want, want.ticks if with_credit else 0
             self._promised.add(ticket.id)
@@ -149,6 +154,10 @@ class Allowances:
     def stop_saving(self) -> None:
         """A quota has changed, and may now be less than what is saved for."""
         self._savers.clear()
+
+    def _has_caps(self, ticket: Ticket) -> bool:
+        quotas = self._quotas
+        return bool(quotas and ticket.has_quotas and quotas.caps(ticket.org, ticket.user))
 
     def _count(self, ticket: Ticket, sign: int) -> None:
         want, ticks = self._reservations[ticket.id]

@@ -300,7 +300,7 @@ class Planner:
 
     def _park_if_at_the_quota(self, lane: Lane, now: Instant) -> None:
         shortest = min(each.by_length[0] for each in lane.member.lanes)[-1]
-        if (breach := self._allowances.breach(shortest, now)) and breach.holder.user:
+        if self._allowances.is_at_its_users_quota(shortest, now):
             self.queue.park(lane.member)
 
     # Starting now, or once others have left

@@ -219,3 +219,13 @@ def test_no_devices_are_saved_for_a_job_that_another_cap_keeps_out():
     yard.advance(1.5 * HOUR)
     yard.ask(api.SET_ORG_QUOTA, devices={"all": 2})
     assert yard.job(yard.submit(60, "h100", asker="ben")).state == "running"
+
+
+def test_a_job_at_its_users_cap_on_one_type_gets_another_when_the_org_has_room():
+    yard = lab()
+    yard.ask(api.SET_ORG_QUOTA, devices={"l4": 1})
+    yard.ask(api.SET_USER_QUOTA, user="ada", devices={"h100": 0})
+    yard.submit(60, asker="ben")
+    job = yard.submit(60, ["h100", "l4"], asker="ada")
+    yard.advance(60)
+    assert yard.job(job).state == "running"
