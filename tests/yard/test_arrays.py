@@ -98,6 +98,8 @@ async def test_a_reruns_pull_replaces_only_what_the_earlier_pull_wrote(yard, tmp
             assert all(path.exists() for path in pulled)
             (folder / name).rename(folder / "notes")
         pulled = await client.pull(again.id, tmp_path)
+        with pytest.raises(PodyardError, match="its 'outputs/deep' would pass for"):
+            await client.pull(first.id, tmp_path)  # What succeeded is not cleared away.
     assert set(folder.rglob("*")) == {*pulled, folder / "outputs", folder / "notes"}
     assert (folder / "outputs/deep").read_text() == "1\n"
 

@@ -26,7 +26,7 @@ def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
     if (other := _job_pulled_into(root)) is None:
         if (root / LOG_NAME).exists():  # The job was still running.
             _move_aside(root, _others(root, (root / OUTPUTS).rglob("*"), names))
-    elif other != job_id and CERTIFICATE_NAME in names and _have_one_index(other, job_id):
+    elif other != job_id and CERTIFICATE_NAME in names and _may_replace(root, other, job_id, names):
         _clear(root, other, job_id, names)
     elif other != job_id:
         held = root / CERTIFICATE_NAME, *(root / OUTPUTS).rglob("*"), *(root / ATTEMPTS).rglob("*")
@@ -38,10 +38,14 @@ def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
             )
 
 
-def _have_one_index(first: str, second: str) -> bool:
-    """As a job of an array has with its rerun."""
-    one, other = split_task_id(first), split_task_id(second)
-    return one is not None and other is not None and one[1] == other[1]
+def _may_replace(root: Path, earlier: str, job_id: str, names: Collection[str]) -> bool:
+    """A job of an array replaces one of its index, as a rerun does. But that one may be of another
+    experiment, so if it succeeded, it loses no output but those that are written over."""
+    one, other = split_task_id(earlier), split_task_id(job_id)
+    if not (one and other and one[1] == other[1]):
+        return False
+    succeeded = _statement_in(root)["predicate"].get("outcome") == "succeeded"
+    return not (succeeded and _others(root, (root / OUTPUTS).rglob("*"), names))
 
 
 def _clear(root: Path, other: str, job_id: str, names: Collection[str]) -> None:
