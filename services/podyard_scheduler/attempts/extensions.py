@@ -56,7 +56,7 @@ class Extensions(Stage):
         job = self._require(caller, request.id)
         if not (request.key and any(each.key == request.key for each in job.extensions)):
             jobs, by_s = self._jobs_of(job), request.by_s
-            self._planning.plan.planner.keep_promises(now)
+            self._planning.plan.planner.promises.keep_all(now)
             if refusal := self._refusal(job, jobs, by_s, now):
                 raise PodyardError(refusal.code, f"{refusal} {self._most(job, jobs, by_s, now)}")
             yield from self._events(jobs, request, caller.user)
@@ -174,7 +174,7 @@ class Extensions(Stage):
                 if head := plan.planner.queue.heads.get(job.id):
                     undo.callback(head.ticket.ask_for, head.ticket.asked_s, head.ticket.length_s)
                     head.ticket.ask_for(self._limit_s(job) + by_s, self._limit_s(job) + by_s)
-            if not plan.planner.could_keep_promises(now):
+            if not plan.planner.promises.could_keep_all(now):
                 raise _not_free("That would delay a job that has been promised its start.")
 
 

@@ -259,7 +259,7 @@ class Bookings(Stage):
         available_ticks = self._state.credit[caller.org].available_ticks
         choices = affordable(choices, length_s, available_ticks, fleet.currency)
 
-        dispatcher.planner.keep_promises(now)
+        dispatcher.planner.promises.keep_all(now)
         if (found := self._search.find(choices, start, length_s)) is None:
             raise self._search.conflict(choices, start, length_s, zone)
         grant = dispatcher.timeline.grant(*found, length_s)

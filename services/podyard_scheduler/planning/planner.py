@@ -21,20 +21,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import contextmanager
 
 from podyard.base.units import Instant
-from podyard.domain.faults import Blame
 from podyard_scheduler.intake.offers import Offer
 from podyard_scheduler.placement.host import NEVER
-from podyard_scheduler.placement.masks import mask_of
-from podyard_scheduler.placement.stock import Obstacle, Promise, Stock
+from podyard_scheduler.placement.stock import Obstacle, Stock
 from podyard_scheduler.placement.victims import may_clear
 from podyard_scheduler.planning.clearings import Clearing
 from podyard_scheduler.planning.decisions import Decision, Drop, Promised, Start
 from podyard_scheduler.planning.fitting import NOWHERE, Fitter, Verdict
 from podyard_scheduler.planning.policies import Policy, Rank
+from podyard_scheduler.planning.promises import Promises
 from podyard_scheduler.planning.queue import Head, Lane, Line, Queue, Team, Ticket
 
-_SOON_S = 0.001
-"""A job that has overrun its limit is expected to end within this."""
 _TRIES = 4
 """Of a team's lanes, so many may fail to become a head in one pass. The rest can fill gaps."""
 
@@ -45,6 +42,7 @@ class Planner:
     def __init__(self, queue: Queue, policy: type[Policy], fitter: Fitter) -> None:
         self.queue, self.policy, self.fitter = queue, policy(queue), fitter
         self.stocks: Mapping[str, Stock] = fitter.stocks
+        self.promises = Promises(queue.heads, fitter)
         self.clearings: dict[str, Clearing] = {}
         self.shelved: dict[str, Ticket] = {}
         """Jobs that ask for more than a quota that was lowered. They are in nobody's way."""
@@ -77,7 +75,7 @@ class Planner:
 
     def leave(self, ticket: Ticket) -> None:
         if head := self.queue.heads.get(ticket.id):
-            self._lift(head)
+            self.promises.lift(head)
         if clearing := self.clearings.pop(ticket.id, None):
             clearing.give_up_its_seats()
         elif not self.shelved.pop(ticket.id, None):
@@ -96,7 +94,7 @@ class Planner:
     def amending(self, ticket: Ticket) -> Iterator[None]:
         """A head stays one, and its promise is worked out anew. Any other job finds its lane."""
         if head := self.queue.heads.get(ticket.id):
-            self._lift(head)
+            self.promises.lift(head)
             yield
         else:
             self.leave(ticket)
@@ -143,7 +141,7 @@ class Planner:
                 yield from self._act_on(verdict, now)
                 continue
             head.obstacle = verdict
-            if verdict.is_own or not self._keep(head, now, claimed):
+            if verdict.is_own or not self.promises.keep(head, now, claimed):
                 yield Promised(ticket, None)
             elif clearing := self._clear_for(head, now):
                 yield from self._act_on(clearing, now)
@@ -154,13 +152,13 @@ class Planner:
         """A job that is put before a head, by its user or the operator, takes over the promise."""
         while rivals := [self.policy.leader(ln, now) for ln in self.queue.lanes_above(head.ticket)]:
             _, rival = min(rivals, key=lambda claim: (-claim[1].priority, claim[0]))
-            self._lift(head)
+            self.promises.lift(head)
             verdict = self._try(rival, now)
             if not isinstance(verdict, Obstacle):
                 yield from self._act_on(verdict, now)
                 continue
             self.queue.team_of(rival).obstacle = verdict
-            if promise := self._promise_for(rival, verdict, now, self._claimed(but=head)):
+            if promise := self.promises.offer_to(rival, verdict, now, self._claimed(but=head)):
                 yield Promised(head.ticket, None)
                 yield Promised(rival, promise.start)
             return
@@ -210,10 +208,10 @@ class Planner:
     def _put_first_in_line(
         self, ticket: Ticket, obstacle: Obstacle, now: Instant, claimed: set[str]
     ) -> Iterator[Decision]:
-        if promise := self._promise_for(ticket, obstacle, now, claimed):
+        if promise := self.promises.offer_to(ticket, obstacle, now, claimed):
             yield Promised(ticket, promise.start)
             head = self.queue.heads[ticket.id]
-            self._hold(head, promise, now, claimed)
+            self.promises.hold(head, promise, now, claimed)
             if clearing := self._clear_for(head, now):
                 yield from self._act_on(clearing, now)
             else:
@@ -249,7 +247,7 @@ class Planner:
             return None
 
         for lane, ticket in _in_order(teams, claim, self.policy.best_fillers(teams, now)):
-            self.keep_promises(now)
+            self.promises.keep_all(now)
             verdict, team = self._try_a_gap(ticket, now), lane.member.team
             if not isinstance(verdict, Obstacle):
                 yield from self._act_on(verdict, now)
@@ -315,7 +313,7 @@ class Planner:
         return self._try(ticket, now)
 
     def _try_head(self, head: Head, now: Instant, avoid: Set[str]) -> Verdict:
-        with self._own_promise_aside(head):
+        with self.promises.setting_aside(head):
             return self._try(head.ticket, now, avoid)
 
     def _clear_for(self, head: Head, now: Instant) -> Clearing | None:
@@ -325,19 +323,8 @@ class Planner:
             return None
         if promise.start > now + self.fitter.grace_s:
             return None
-        with self._own_promise_aside(head):
+        with self.promises.setting_aside(head):
             return self.fitter.clearing(head.ticket, now, promised=promise)
-
-    @contextmanager
-    def _own_promise_aside(self, head: Head) -> Iterator[None]:
-        """What is kept for a head is no obstacle to the head itself."""
-        if (stock := self.stocks.get(head.place or "")) is None:
-            yield
-            return
-        promise, stock.promise = stock.promise, None
-        with self._allowances.without(head.ticket):
-            yield
-        stock.promise = promise
 
     def _act_on(self, verdict: Start | Drop | Clearing, now: Instant) -> Iterator[Decision]:
         if isinstance(verdict, Clearing):
@@ -354,93 +341,9 @@ class Planner:
         self._allowances.release(ticket)
         self._allowances.reserve(ticket, clearing.offer, clearing.limit_s, now, with_credit=True)
 
-    # Promising
-
     def _claimed(self, but: Head | None = None) -> set[str]:
         heads = (head for head in self.queue.heads.values() if head is not but)
         return {place for head in heads for place in head.ticket.choices.places}
-
-    def _promise_for(
-        self, ticket: Ticket, obstacle: Obstacle, now: Instant, claimed: Set[str]
-    ) -> Promise | None:
-        if ticket.endless or not obstacle.is_contention:
-            return None
-        return self._earliest_promise(ticket, now, claimed)
-
-    def _earliest_promise(
-        self, ticket: Ticket, now: Instant, claimed: Set[str], soon_s: float = _SOON_S
-    ) -> Promise | None:
-        """The earliest start that can be promised on a stock that no earlier head wants."""
-        best: Promise | None = None
-        for offer in ticket.choices.offers:
-            stock, limit_s = (
-                self.fitter.stock(offer, now),
-                self._allowances.limit_s(ticket, offer, now),
-            )
-            if (
-                offer.place in claimed
-                or isinstance(stock, Obstacle)
-                or isinstance(limit_s, Obstacle)
-            ):
-                continue
-            with Blame(ticket):
-                found = stock.earliest(
-                    offer.need, offer.gang, now + soon_s, limit_s, exclusion=offer.exclusion
-                )
-            if not found or found[0] >= min(stock.closes, best.start if best else NEVER):
-                continue
-            if self._allowances.may_promise(ticket, offer, now, until=found[0] + limit_s):
-                start, hosts = found[0], mask_of([host.index for host, _ in found[1].seats])
-                best = Promise(offer.place, start, start + limit_s, offer.need, hosts)
-        return best
-
-    def _keep(self, head: Head, now: Instant, claimed: Set[str]) -> bool:
-        """Bring a head's promise up to date. False if none can be given any more."""
-        if head.start is not None and head.start > now and head.basis == self._basis(head, claimed):
-            return True
-        # At the promised instant, jobs that end then may be yet to close. Moving the start even a
-        # moment on could push the head's limit into a booking, and lose it the whole window.
-        soon_s = 0 if head.start == now else _SOON_S
-        self._lift(head)
-        if promise := self._earliest_promise(head.ticket, now, claimed, soon_s):
-            self._hold(head, promise, now, claimed)
-        return promise is not None
-
-    def keep_promises(self, now: Instant) -> None:
-        claimed: set[str] = set()
-        for head in self.queue.heads.values():
-            self._keep(head, now, claimed)
-            claimed |= head.ticket.choices.places
-
-    def could_keep_promises(self, now: Instant) -> bool:
-        """Whether each head could still start when it was promised to. This changes nothing."""
-        claimed: set[str] = set()
-        for head in self.queue.heads.values():
-            if head.start is not None:
-                with self._own_promise_aside(head):
-                    promise = self._earliest_promise(head.ticket, now, claimed)
-                if promise is None or promise.start > max(head.start, now + _SOON_S):
-                    return False
-            claimed |= head.ticket.choices.places
-        return True
-
-    def _hold(self, head: Head, promise: Promise, now: Instant, claimed: Set[str]) -> None:
-        ticket, limit_s = head.ticket, round(promise.end - promise.start)
-        promised = promise.place, promise.need, promise.hosts.bit_count()
-        offer = next(o for o in ticket.choices.offers if (o.place, o.need, o.hosts) == promised)
-        self._allowances.reserve(ticket, offer, limit_s, now, with_credit=False)
-        self.stocks[promise.place].promise, head.place = promise, promise.place
-        head.start, head.basis = promise.start, self._basis(head, claimed)
-
-    def _lift(self, head: Head) -> None:
-        if head.place and head.place in self.stocks:
-            self.stocks[head.place].promise = None
-        head.place = head.start = None
-        self._allowances.release(head.ticket)
-
-    def _basis(self, head: Head, claimed: Set[str]) -> list[int]:
-        places = head.ticket.choices.places - claimed
-        return [self.stocks[place].version for place in places if place in self.stocks]
 
 
 def _in_order(
