@@ -9,18 +9,15 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from compute_yard import ComputeYard
 from podyard.base.errors import PodyardError
-from podyard.base.money import Price
 from podyard.config.fleet_file import parse_fleet
 from podyard.documents.focus import focus_csv
 from podyard.documents.invoice import invoice_html, invoice_title
 from podyard.documents.statement import statement_csv
 from podyard.messages import api
-from podyard.messages import events as ev
-from virtual_yard import START, VirtualYard
+from virtual_yard import VirtualYard
 
 FLEET = """
 timezone = "Australia/Sydney"
@@ -100,15 +97,8 @@ def test_every_document_agrees_with_the_ledger(jobs):
 
 
 def test_a_preemptible_attempt_has_its_own_price_of_the_same_sku():
-    class Preempting(VirtualYard):
-        def write(self, event):
-            if isinstance(event, ev.JobPlaced) and self.now > START:
-                grant = replace(event.grant, preemptible=True, price=Price(228))
-                event = replace(event, grant=grant)
-            super().write(event)
-
-    yard = Preempting(FLEET)
-    yard.run(90), yard.run(90)
+    yard = VirtualYard(FLEET)
+    yard.run(90), yard.run(90, preemptible=True)
     statement = yard.ask(api.STATEMENT)
     assert [row["preemptible"] for row in rows(statement_csv(statement))] == ["", "false", "true"]
     standard, cheap, *_ = rows(focus_csv(statement))

@@ -1,14 +1,15 @@
 """Which preemptible jobs must leave, for another to have room.
 
 On one host, the jobs that free most go first and, of those alike, the newest. The last to go is the
-smallest that will do, and any whose room turns out not to be needed stays. Hosts are ranked by how
-many that takes, so a search looks at a few of them however many there are.
+smallest that will do, and any whose room turns out not to be needed stays. Hosts are ranked by the
+fewest that it could take, so a search looks at a few of them however many there are.
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from podyard.base.units import Instant
@@ -54,16 +55,18 @@ def clear(stock: Stock, wanted: Wanted, also_on: int = 0) -> Clearance | None:
     if wanted.gang:
         return _clear_whole_hosts(stock, wanted, stock.narrow(wanted.gang, wanted.exclusion), hosts)
     best, barred = None, stock.workforce.barred(wanted.exclusion)
+    may_go = partial(_may_go, passed_since=wanted.passed_since)
     for least_cost, host in hosts:
-        if best and best.cost <= least_cost:
+        if best and math.ceil(best.cost) <= math.ceil(least_cost):
             break
         if barred >> host.index & 1:
+            continue
+        if wanted.passed_since is not None and _at_least(host, wanted.need, may_go) is None:
             continue
         free = host.room_during(wanted.start, wanted.end)
         seats_in = partial(
             stock.seats_in, host, need=wanted.need, start=wanted.start, end=wanted.end
         )
-        may_go = partial(_may_go, passed_since=wanted.passed_since)
         found = _clear_one(host, wanted.need, wanted.start, free, may_go, seats_in)
         if found and (best is None or found.cost < best.cost):
             best = found
@@ -84,7 +87,7 @@ def _cost(jobs: Iterable[Preemptible]) -> float:
 def _cheapest(
     stock: Stock, need: Need, gang: Gang | None, out_of_turn: bool
 ) -> Iterable[tuple[float, Host]]:
-    """The hosts with preemptible jobs, by what it would cost if nothing were booked or promised."""
+    """The hosts with preemptible jobs, by the least that it could cost."""
     may_go = partial(_may_go, passed_since=WHEN_ASKED if out_of_turn else None)
 
     def of_all(host: Host) -> float | None:
@@ -95,17 +98,60 @@ def _cheapest(
         return _cost(asked) - sum(1 - 1 / job.hosts for job in asked) * 0.9
 
     def of_some(host: Host) -> float | None:
-        if not any(map(may_go, host.preemptible.values())):
+        if (count := _at_least(host, need, may_go)) is None:
             return None
-        free = host.room_at(WHEN_ASKED)
-        for seat in host.cleared_for.values():
-            free.take(seat)
-        found = _clear_one(host, need, WHEN_ASKED, free, may_go, lambda r: list(r.seats(need)))
-        return found.cost if found else None
+        newest = max(job.placed_at for job in host.preemptible.values())
+        return count and count - newest / _AGES
 
     if gang:
         return stock.ranking(("whole hosts", out_of_turn), of_all)
     return stock.ranking((need, out_of_turn), of_some)
+
+
+def _at_least(host: Host, need: Need, may_go: Callable[[Preemptible], bool]) -> int | None:
+    """A bound on how many victims it takes, in one look at each job. None if all would not do."""
+    room, asked = host.room.copy(), []
+    for name, job in host.preemptible.items():
+        if job.leaving:
+            room.give(host.occupants[name][1])
+        elif may_go(job):
+            asked.append(host.occupants[name][1])
+    for seat in host.cleared_for.values():
+        room.take(seat)
+    if room.holds(need):
+        return 0 if host.preemptible else None
+    counts = [
+        _fewest([seat.cpu_milli for seat in asked], need.cpu_milli - room.cpu_milli),
+        _fewest([seat.memory_mib for seat in asked], need.memory_mib - room.memory_mib),
+    ]
+    if not room.holds(need._replace(cpu_milli=room.cpu_milli, memory_mib=room.memory_mib)):
+        counts.append(_for_devices(need, room, asked))
+    return None if None in counts else max(filter(None, counts))
+
+
+def _for_devices(need: Need, room: Room, asked: list[Seat]) -> int | None:
+    wholes, shares = [], defaultdict[int, list[int]](list)
+    for seat in asked:
+        if seat.share:
+            shares[seat.devices].append(seat.share)
+        else:
+            wholes.append(seat.devices.bit_count())
+    wanted = need.share or room.size
+    per_card = sorted(
+        count
+        for card, parts in shares.items()
+        if (count := _fewest(parts, wanted - room.left(card))) is not None
+    )
+    lacking = max(need.devices - room.whole.bit_count(), 1)
+    if (count := _fewest(wholes, lacking)) is not None:
+        return count
+    lacking -= sum(wholes)
+    return len(wholes) + sum(per_card[:lacking]) if len(per_card) >= lacking else None
+
+
+def _fewest(sizes: list[int], total: int) -> int | None:
+    sums = enumerate(accumulate(sorted(sizes, reverse=True)), 1)
+    return next((count for count, reached in sums if reached >= total), None)
 
 
 def _clear_whole_hosts(

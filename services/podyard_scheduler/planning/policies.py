@@ -6,7 +6,7 @@ from itertools import islice
 from typing import ClassVar
 
 from podyard.base.units import Instant
-from podyard_scheduler.planning.queue import Lane, Queue, Team, Ticket
+from podyard_scheduler.planning.queue import Due, Lane, Queue, Team, Ticket
 
 DAY_S = 86400
 _PATIENCE = 0.35
@@ -94,8 +94,21 @@ class FairShare(Policy):
             for team, key in zip(teams, keys, strict=True)
         ]
 
-    def _first_due(self, lane: Lane, now: Instant) -> tuple[Instant, int, Ticket]:
-        patience_s, shortest = self._patience_s(lane), lane.shortest
+    def _first_due(self, lane: Lane, now: Instant) -> Due:
+        patience_s = self._patience_s(lane)
+        if lane.first_due and lane.first_due[0] == patience_s:
+            first = lane.first_due[1]
+        else:
+            first = self._find_first_due(lane, patience_s, now)
+            if lane.by_age[-1][-1].since < now:
+                lane.first_due = patience_s, first
+        if self._would_outlast_the_backlog(longest := lane.longest, now):
+            early = longest.since - _DUE_LIMITS * longest.length_s
+            return min(first, (early, longest.number, longest))
+        return first
+
+    def _find_first_due(self, lane: Lane, patience_s: float, now: Instant) -> Due:
+        shortest = lane.shortest
         least_s = min(_DUE_LIMITS * shortest.length_s, patience_s)
         # Jobs sent together go as they would if sent one by one.
         due = shortest.since + least_s if shortest.since < now else math.inf
@@ -110,9 +123,6 @@ class FairShare(Policy):
             own = since + min(_DUE_LIMITS * ticket.length_s, patience_s)
             if own < due or (own == due and number < first[1]):
                 first, due = (own, number, ticket), own
-        if self._would_outlast_the_backlog(longest := lane.longest, now):
-            early = longest.since - _DUE_LIMITS * longest.length_s
-            return min(first, (early, longest.number, longest))
         return first
 
     def _would_outlast_the_backlog(self, ticket: Ticket, now: Instant) -> bool:

@@ -60,6 +60,7 @@ class Ticket:
         return ask.count * ask.milli * self.length_s
 
 
+Due = tuple[Instant, int, Ticket]
 _ByLength = list[tuple[int, int, Ticket]]
 
 
@@ -69,6 +70,8 @@ class Lane:
     priority: float
     by_age: list[tuple[int, Ticket]] = field(default_factory=list)
     by_length: _ByLength = field(default_factory=list)
+    first_due: tuple[float, Due] | None = None
+    """What the policy last found, with the patience that it went by, until a job comes or goes."""
 
     @property
     def oldest(self) -> Ticket:
@@ -202,6 +205,7 @@ class Queue:
         if at == len(member.lanes) or member.lanes[at].priority != ticket.priority:
             member.lanes.insert(at, Lane(member, ticket.priority))
         lane, by_length = member.lanes[at], (ticket.length_s, ticket.number, ticket)
+        lane.first_due = None
         insort(lane.by_age, (ticket.number, ticket))
         insort(lane.by_length, by_length)
         insort(member.team.by_length, by_length)
@@ -214,6 +218,7 @@ class Queue:
         member = self.team_of(ticket).members[ticket.user]
         at = _place(member.lanes, ticket)
         lane = member.lanes[at]
+        lane.first_due = None
         del lane.by_age[bisect_left(lane.by_age, (ticket.number,))]
         for by_length in (lane.by_length, member.team.by_length):
             del by_length[bisect_left(by_length, (ticket.length_s, ticket.number))]
