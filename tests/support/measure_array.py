@@ -9,7 +9,11 @@ import psutil
 
 from real_yard import RealYard
 
-SIZE, JOBS, ROUNDS = 100_000, 8192, 3
+SIZE, JOBS, ROUNDS = 100_000, 8192, 5
+FLEET = """
+prices.l4 = { hourly = "4.55" }
+blocks = [{ name = "lab", zone = "a", machine = "g6.48xlarge", hosts = 64 }]
+"""
 SQUARE = {"shape": [16, 16], "seed": 0}
 REQUEST = {"gpu": "l4", "limit_s": 60, "task": {"kind": "matmul", "a": SQUARE, "b": SQUARE}}
 
@@ -56,7 +60,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         yard = RealYard(Path(folder))
         try:
-            yard.up()
+            yard.up(fleet=FLEET)
             yard.cli("admin", "credit", "demo", 100_000)
             asyncio.run(measure(yard))
         finally:
