@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from podyard import kernels
 from podyard.base.errors import Code, PodyardError
 from podyard.base.processors import available_cores
-from podyard.base.shapes import Pair, pair
 from podyard.kernels._target import VECTOR_UNIT
+from podyard_loadtest.bench.kernels.reference import correlate
 from podyard_loadtest.bench.shape_lists import CUBES, ConvCase, MatmulCase
 
 _BURST_S = 0.03
@@ -142,21 +142,6 @@ def _conv2d(case: ConvCase) -> _Contest:
         exact,
         2 * exact.size * w.size // case.k,
     )
-
-
-def correlate(
-    x: Any, w: Any, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1, groups: int = 1
-) -> Any:
-    """What `conv2d` should give, in float64 and by the plainest numpy."""
-    (down, across), gaps = pair(stride), pair(dilation)
-    padded = np.pad(x.astype(np.float64), [(0, 0), *((p, p) for p in pair(padding)), (0, 0)])
-    height, width = (padded.shape[1 + i] - (w.shape[i] - 1) * gaps[i] for i in (0, 1))
-    total: Any = 0
-    for i, j in np.ndindex(w.shape[:2]):
-        seen = padded[:, i * gaps[0] :, j * gaps[1] :][:, :height:down, :width:across]
-        by_group = seen.reshape(-1, groups, w.shape[2]).swapaxes(0, 1)
-        total += by_group @ w[i, j].reshape(w.shape[2], groups, -1).swapaxes(0, 1)
-    return total.swapaxes(0, 1).reshape(*seen.shape[:3], w.shape[3])
 
 
 def _torch_peers(x: Any, w: Any, options: dict[str, Any]) -> dict[str, _Run]:

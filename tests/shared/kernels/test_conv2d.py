@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kernel_oracle import assert_agrees, fenced, normal
 from podyard import PodyardError, kernels
-from podyard_loadtest.bench.kernel_bench import correlate
+from podyard_loadtest.bench.kernels.reference import correlate
 
 LAYERS = {
     "direct": ((2, 31, 29, 5), (7, 7, 5, 70), {"stride": 2, "padding": 3}),

@@ -1,0 +1,1 @@
+"""`podyard bench kernels`: the numba core beside numpy, PyTorch and ONNX Runtime."""
