@@ -19,6 +19,12 @@ def assert_agrees(found, exact, scale, tolerance=1e-6):
         assert (np.abs(found - exact) <= tolerance * scale)[finite].all()
 
 
+def finished(plain, bias, relu):
+    """A fused bias and activation give the same bits as these passes."""
+    biased = plain if bias is None else plain + bias
+    return np.maximum(biased, 0) if relu else biased
+
+
 def fenced(array, at_end):
     """A copy that ends, or starts, at a page which it is a segmentation fault to touch."""
     page = mmap.PAGESIZE

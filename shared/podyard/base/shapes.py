@@ -1,6 +1,7 @@
 """The shapes that the kernels take and give. It needs no numpy, so intake can ask it too."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from operator import index
 
 from podyard.base.errors import Code, PodyardError
@@ -35,16 +36,23 @@ def pair(value: Pair) -> tuple[int, int]:
 
 
 def matmul_shape(a: Shape, b: Shape) -> Shape:
-    """The shape of `a @ b`, where each is a matrix or a vector."""
+    """The shape of `a @ b`. Each is a vector, a matrix, or a stack that broadcasts as in numpy."""
     for name, shape in (("a", a), ("b", b)):
-        if len(shape) not in (1, 2):
-            raise _refuse(f"matmul takes matrices and vectors, but {name} is {spell(shape)}.")
-    if a[-1] != b[0]:
-        raise _refuse(
-            f"Cannot multiply {spell(a)} by {spell(b)}: a has {a[-1]} columns "
-            f"and b has {b[0]} rows."
-        )
-    return a[:-1] + b[1:]
+        if not shape:
+            raise _refuse(f"matmul takes vectors, matrices and stacks, but {name} is a scalar.")
+    cannot = f"Cannot multiply {spell(a)} by {spell(b)}"
+    rows, *columns = b[-2:]
+    if a[-1] != rows:
+        raise _refuse(f"{cannot}: a has {a[-1]} columns and b has {rows} rows.")
+    stack: list[int] = []
+    for in_a, in_b in zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1):
+        if in_a != in_b and 1 not in (in_a, in_b):
+            raise _refuse(
+                f"{cannot}: stacks of {spell(a[:-2])} and {spell(b[:-2])} do not broadcast, "
+                f"as {in_a} and {in_b} differ and neither is 1."
+            )
+        stack.insert(0, in_b if in_a == 1 else in_a)
+    return (*stack, *a[-2:-1], *columns)
 
 
 def conv2d_shape(

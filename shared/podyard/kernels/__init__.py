@@ -5,7 +5,8 @@ There is no BLAS inside. Calls release the GIL, and give the same bits at any nu
 
 from podyard.kernels._compile import warm_up
 from podyard.kernels._conv import conv2d
+from podyard.kernels._job import Cancel, Cancelled
 from podyard.kernels._matmul import matmul
-from podyard.kernels._threads import Cancel, Cancelled
+from podyard.kernels._weights import Packed, pack
 
-__all__ = ["Cancel", "Cancelled", "conv2d", "matmul", "warm_up"]
+__all__ = ["Cancel", "Cancelled", "Packed", "conv2d", "matmul", "pack", "warm_up"]

@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from podyard.base.shapes import Shape, spell
+from podyard.base.errors import Code
+from podyard.base.shapes import Shape, ShapeError, spell
+from podyard.kernels._compile import emitted
+from podyard.kernels._ir import Emitter, Int
 from podyard.kernels._target import LINE
 
 Floats = NDArray[np.float32]
 
 _FLOAT32 = np.dtype(np.float32)
 _WORTH_ALIGNING = 16_384
-_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+# The field that numpy's C API calls `PyArray_DATA` is the first after the object's header. Three
+# of `array.ctypes.data` would take longer than all the rest of a small product.
+_DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def operand(value: ArrayLike, name: str) -> Floats:
@@ -27,32 +32,48 @@ def operand(value: ArrayLike, name: str) -> Floats:
     return array.astype(_FLOAT32, copy=not array.flags.aligned)
 
 
-def result(shape: Shape, out: Floats | None, *operands: Floats) -> Floats:
-    if out is None:
-        size = math.prod(shape)
-        return np.empty(shape, _FLOAT32) if size < _WORTH_ALIGNING else aligned(size).reshape(shape)
-    if out.shape != shape or out.dtype != _FLOAT32 or not out.flags.carray:
+def biases(value: ArrayLike, count: int, of: str) -> Floats:
+    """A row of `count` numbers, one for each column or filter."""
+    array = operand(value, "bias")
+    if array.shape == (count,):
+        return np.ascontiguousarray(array)
+    if math.prod(array.shape[:-1]) == 1 and array.size in (1, count):
+        return np.full(count, array.reshape(-1), _FLOAT32)
+    raise ShapeError(
+        Code.BAD_SHAPE,
+        f"bias is {spell(array.shape)}, but must be a row with one number for each {of}: {count}.",
+    )
+
+
+def new_result(shape: Shape) -> Floats:
+    return np.empty(shape, _FLOAT32) if math.prod(shape) < _WORTH_ALIGNING else aligned(shape)
+
+
+def given_result(out: Floats, shape: Shape, *operands: Floats | None) -> Floats:
+    fits = isinstance(out, np.ndarray) and out.shape == shape and out.dtype == _FLOAT32
+    if not (fits and out.flags.carray):
         raise ValueError(f"out must be a writable, C-ordered float32 array of {spell(shape)}.")
     for other in operands:
-        if np.may_share_memory(out, other):
+        if other is not None and np.may_share_memory(out, other):
             raise ValueError("out must not overlap an operand.")
     return out
 
 
-def aligned(floats: int) -> Floats:
+def aligned(shape: Shape) -> Floats:
     """Starts on a cache line. numpy's own arrays seldom do, so each wide store would touch two."""
-    buffer = np.empty(floats + LINE, _FLOAT32)
-    start = -address(buffer) % LINE
-    return buffer[start : start + floats]
+    buffer = np.empty(math.prod(shape) + LINE, _FLOAT32)
+    return np.ndarray(shape, _FLOAT32, buffer, -address(buffer) % LINE * 4)
 
 
 def address(array: NDArray[Any]) -> int:
-    """Counted in floats.
+    """Counted in floats."""
+    return _word_at(id(array) + _DATA_AT).value >> 2
 
-    This reads the field that numpy's C API calls `PyArray_DATA`, the first after the object's
-    header. Three of `array.ctypes.data` would take longer than all the rest of a small product.
-    """
-    return _word_at(id(array) + _HEADER).value >> 2
+
+@emitted
+def data(emit: Emitter, array_id: Int) -> Int:
+    """`address`, for compiled code."""
+    return emit.word((array_id + _DATA_AT) // 4, 0) // 4
 
 
 if address(_probe := np.empty(1)) != _probe.ctypes.data >> 2:

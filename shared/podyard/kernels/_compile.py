@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 import numba
 from llvmlite import binding
@@ -31,6 +31,7 @@ from podyard.kernels._target import VECTOR_UNIT
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")
+_Fields = TypeVar("_Fields", bound=tuple[Any, ...])
 
 _sources: dict[object, Any] = {}
 """The Python function behind each routine and entry."""
@@ -38,9 +39,13 @@ _entries: set[object] = set()
 _machine_code: dict[object, Any] = {}
 
 
-def emitted(function: Callable[..., Int | None]) -> Callable[..., int]:
+@overload
+def emitted(function: Callable[..., Int | None]) -> Callable[..., int]: ...
+@overload
+def emitted(function: Callable[..., _Fields]) -> Callable[..., _Fields]: ...
+def emitted(function: Callable[..., object]) -> Callable[..., Any]:
     """`function` takes an `Emitter`, and then its caller's arguments with each integer an `Int`."""
-    kinds = _arguments(function)[1:]
+    kinds, returned = _arguments(function)[1:], _type(function.__annotations__["return"])
 
     def generate(context: Any, builder: Any, _: Any, values: list[Any]) -> Any:
         def wrap(kind: Any, value: Any) -> Any:
@@ -50,9 +55,11 @@ def emitted(function: Callable[..., Int | None]) -> Callable[..., int]:
             return kind.instance_class(*(Int(builder, field) for field in fields))
 
         result = function(Emitter(builder), *map(wrap, kinds, values))
-        return I64(0) if result is None else result.value
+        if isinstance(result, tuple):
+            return context.make_tuple(builder, returned, [field.value for field in result])
+        return result.value if isinstance(result, Int) else I64(0)
 
-    return cast(Callable[..., int], _intrinsic(function, types.int64(*kinds), generate))
+    return cast(Callable[..., Any], _intrinsic(function, returned(*kinds), generate))
 
 
 def routine(function: _F) -> _F:
@@ -69,9 +76,9 @@ def routine(function: _F) -> _F:
     return cast(_F, handle)
 
 
-def indirect(arity: int) -> Callable[..., int]:
-    """For compiled code: calls the routine at an address, with `arity` integers after it."""
-    signature = types.int64(*[types.int64] * arity)
+def indirect(*arguments: type) -> Callable[..., int]:
+    """For compiled code: calls the routine at an address, with such `arguments` after it."""
+    signature = types.int64(*map(_type, arguments))
 
     def generate(context: Any, builder: Any, _: Any, values: list[Any]) -> Any:
         kind = context.call_conv.get_function_type(signature.return_type, signature.args)
@@ -83,11 +90,12 @@ def indirect(arity: int) -> Callable[..., int]:
 
 
 def entry(function: _F) -> Callable[[], _F]:
-    """Call the result to get the compiled function."""
+    """Call the result to get the compiled function, without numba's choosing by types before it."""
 
     @cache
     def load() -> _F:
-        return cast(_F, _load(load))
+        (code,) = _load(load).overloads.values()
+        return cast(_F, code.entry_point)
 
     _sources[load] = function
     _entries.add(load)

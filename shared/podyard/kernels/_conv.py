@@ -1,19 +1,24 @@
 """2D convolution: which path suits a layer."""
 
+import math
 from functools import lru_cache
 from operator import index
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.base.shapes import Pair, pair
-from podyard.kernels._arrays import Floats, address, operand, result
+from podyard.kernels import _planar, _winograd
+from podyard.kernels._arrays import Floats, biases, given_result, new_result, operand
 from podyard.kernels._direct import direct
-from podyard.kernels._matmul import matmul
-from podyard.kernels._problems import Layer
-from podyard.kernels._target import LANES
-from podyard.kernels._threads import Cancel, Job, thread_limit
-from podyard.kernels._winograd import Winograd, suits
+from podyard.kernels._finish import finish_in_place
+from podyard.kernels._job import Cancel, Job
+from podyard.kernels._matmul import choose
+from podyard.kernels._problems import Layer, Product
+from podyard.kernels._threads import thread_limit
+from podyard.kernels._tile import panel_width
+from podyard.kernels._weights import Packed, PanelForm
 
 _layer = lru_cache(maxsize=256)(Layer.of)
 
@@ -21,14 +26,22 @@ _MAX_REMEMBERED_TAPS = 2**16
 """A plan holds a word for each number of a filter, so the cache takes only small ones."""
 
 
+class Route(NamedTuple):
+    job: Job
+    form: PanelForm | _winograd.SliceForm | None = None
+    """How the job wants the weights, if not as they are."""
+
+
 def conv2d(
     x: ArrayLike,
-    w: ArrayLike,
+    w: ArrayLike | Packed,
     stride: Pair = 1,
     padding: Pair = 0,
     *,
     dilation: Pair = 1,
     groups: int = 1,
+    bias: ArrayLike | None = None,
+    relu: bool = False,
     winograd: bool = True,
     threads: int | None = None,
     out: Floats | None = None,
@@ -38,37 +51,54 @@ def conv2d(
 
     `stride`, `padding` and `dilation` are one number, or a height and a width. The padding is
     zeros. With `groups`, each share of the filters reads only its own share of the channels.
+    `bias` has a number to add for each filter, and then `relu` puts zero for what is negative.
     `winograd=False` forbids the fast path for 3x3 and 5x5 filters, which rounds a little more.
     """
-    images, weights, threads = operand(x, "x"), operand(w, "w"), thread_limit(threads)
-    groups = index(groups)
-    layer = _layer(images.shape, weights.shape, pair(stride), pair(padding), pair(dilation), groups)
-    y = result(layer.shape, out, images, weights)
+    packed = w if isinstance(w, Packed) else None
+    images, weights = operand(x, "x"), packed._plain if packed else operand(w, "w")
+    layer = _layer(
+        images.shape, weights.shape, pair(stride), pair(padding), pair(dilation), index(groups)
+    )
+    if bias is not None:
+        bias = biases(bias, layer.filters, "filter")
+    y = (
+        new_result(layer.shape)
+        if out is None
+        else given_result(out, layer.shape, images, weights, bias)
+    )
     if 0 in (y.size, weights.size):
+        thread_limit(threads)
         y.fill(0)
+        finish_in_place(y, bias, relu)
         return y
     images, weights = np.ascontiguousarray(images), np.ascontiguousarray(weights)
-    if layer.window == layer.stride == (1, 1) and layer.padding == (0, 0) and groups == 1:
-        pixels, rows = images.reshape(-1, layer.channels), y.reshape(-1, layer.filters)
-        matmul(pixels, weights[0, 0], threads=threads, out=rows, cancel=cancel)
-        return y
-    if 1 < groups == layer.channels < layer.filters <= groups * LANES // 4:
-        # A few filters to a channel would leave the tile's vectors mostly empty.
-        images = images.repeat(layer.filters // groups, axis=3)
-        layer = layer._replace(channels=layer.filters, groups=layer.filters)
-    addresses = address(images), address(weights), address(y)
-    fast = _winograd(layer, threads) if winograd else None
-    if not (fast and fast.run(*addresses, cancel)):
-        is_small = weights.size // layer.filters <= _MAX_REMEMBERED_TAPS
-        (_direct if is_small else direct)(layer, threads).run(*addresses, cancel)
+    find = _remembered if weights.size // layer.filters <= _MAX_REMEMBERED_TAPS else route
+    for allowed in (bool(winograd), False):  # Winograd gives up on numbers that are not finite.
+        job, form = find(layer, packed is not None, allowed, threads)
+        ready = weights
+        if form:
+            ready = packed._in_form(form) if packed else form.make(weights)
+        if job.run(images, ready, y, bias, relu, cancel):
+            break
     return y
 
 
-@lru_cache(maxsize=256)
-def _winograd(layer: Layer, threads: int) -> Winograd | None:
-    return Winograd(layer, threads) if suits(layer) else None
+def route(layer: Layer, is_packed: bool, winograd: bool, threads: int | None) -> Route:
+    threads = thread_limit(threads)
+    n, k = layer.filters // layer.groups, math.prod(layer.window) * layer.group_channels
+    if layer.is_pointwise and n > 1 and k > 1:
+        product = Product(layer.pixels, n, k, a_stride=k, a_turned=0, b_stride=n, b_turned=0)
+        chosen = choose(layer.shape, product, [], is_packed, threads)
+        assert chosen.job and not chosen.flipped
+        return Route(chosen.job, chosen.form)
+    if winograd and _winograd.suits(layer):
+        return Route(*_winograd.winograd(layer, threads, is_packed))
+    if _planar.suits(layer):
+        return Route(_planar.planar(layer, threads))
+    if is_packed and not layer.depthwise:
+        form = PanelForm(k, n, panel_width(n), layer.groups)
+        return Route(direct(layer, threads, form), form)
+    return Route(direct(layer, threads))
 
 
-@lru_cache(maxsize=256)
-def _direct(layer: Layer, threads: int) -> Job:
-    return direct(layer, threads)
+_remembered = lru_cache(maxsize=256)(route)

@@ -1,6 +1,7 @@
 """The arithmetic of a depthwise filter. Each channel has its own, so vectors run along channels."""
 
 from podyard.kernels._compile import emitted
+from podyard.kernels._finish import Finish, finish_columns
 from podyard.kernels._ir import Emitter, Int, Mask, Sum
 from podyard.kernels._tile import Matrix, Windows
 
@@ -10,7 +11,14 @@ STRIP = 7
 
 @emitted
 def filter_strip(
-    emit: Emitter, x: Windows, w: Int, y: Matrix, first: Int, last: Int, row_taps: Int
+    emit: Emitter,
+    x: Windows,
+    w: Int,
+    y: Matrix,
+    first: Int,
+    last: Int,
+    row_taps: Int,
+    finish: Finish,
 ) -> None:
     """Pixels past `last` repeat it. `row_taps` is the filter's width, or zero if it has a stride
     or a dilation across."""
@@ -26,6 +34,7 @@ def filter_strip(
                 _slide(emit, x._replace(at=corners[0] + channel), weights, row_taps, sums, mask)
             else:
                 _gather(emit, x, [corner + channel for corner in corners], weights, sums, mask)
+            finish_columns(emit, finish, [(sums, channel, mask)])
             for pixel, total in zip(pixels, sums, strict=True):
                 emit.store(total.value, y.at + pixel * channels, channel, mask)
 

@@ -10,20 +10,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from podyard.kernels._atomics import peek, poke
 from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
 from podyard.kernels._compile import reader, routine
 from podyard.kernels._depthwise import STRIP, filter_strip
-from podyard.kernels._moves import clear, copy, pack
+from podyard.kernels._finish import Finish, finish_from
+from podyard.kernels._ir import WORD
+from podyard.kernels._job import Job
+from podyard.kernels._moves import clear, copy, pack_panels
 from podyard.kernels._problems import Layer
-from podyard.kernels._target import L2, LANES, LINE
-from podyard.kernels._threads import Job, peek, poke
-from podyard.kernels._tile import COLUMNS, ROWS, Matrix, Panels, Windows, sweep
+from podyard.kernels._target import L2, LINE
+from podyard.kernels._threads import Call
+from podyard.kernels._tile import ROWS, Matrix, Panels, Windows, panel_width, sweep
+from podyard.kernels._weights import PanelForm
 
 _DEPTH = 640
 _PIXELS = 256 * ROWS
 """The most between two looks at the cancel flag."""
-_WORD = 2
-"""The size of a table's entry, in floats."""
 
 
 class _Plan(NamedTuple):
@@ -56,13 +59,16 @@ class _Plan(NamedTuple):
     band_at: int
     """Zero if there is no padding."""
     row_taps: int
+    group_gap: int
+    """Between the groups' weights if they are packed, and zero if not."""
 
 
 _read = reader(_Plan)
-_OFFSETS_AT = _WORD * len(_Plan._fields)
+_OFFSETS_AT = WORD * len(_Plan._fields)
 
 
-def direct(layer: Layer, threads: int) -> Job:
+def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
+    """With a `form`, the job is to be given the weights in it."""
     channels, (above, beside) = layer.channels, layer.padding
     padded_height, row_length = layer.height + 2 * above, (layer.width + 2 * beside) * channels
     steps = layer.stride[0] * row_length, layer.stride[1] * channels
@@ -71,7 +77,7 @@ def direct(layer: Layer, threads: int) -> Job:
     depth = even_step(len(offsets), _DEPTH)
 
     n = layer.filters // layer.groups
-    panel = even_step(n, COLUMNS, LANES)
+    panel = panel_width(n)
     most = _PIXELS
     if above or beside or layer.groups > 1:
         # The band should stay in L2, unless it would then be mostly overlap with the next.
@@ -87,9 +93,9 @@ def direct(layer: Layer, threads: int) -> Job:
         threads,
     )
 
-    gap = spaced(panel * depth)
-    corners_at = 0 if layer.depthwise else task_filters // panel * gap
-    band_at = corners_at + round_up(_WORD * task_pixels, LINE)
+    gap = form.gap if form else spaced(panel * depth)
+    corners_at = 0 if layer.depthwise or form else task_filters // panel * gap
+    band_at = corners_at + round_up(WORD * task_pixels, LINE)
     first = np.arange(0, layer.pixels, task_pixels)
     ends = np.stack([first, np.minimum(first + task_pixels, layer.pixels) - 1])
     image, row, column = np.unravel_index(ends, layer.shape[:3])
@@ -102,7 +108,7 @@ def direct(layer: Layer, threads: int) -> Job:
         *(padded_height, row_length, layer.out_height, layer.out_width, *steps, reach),
         *(layer.pixels, layer.filters, layer.groups, layer.group_channels, len(offsets), depth),
         *(task_pixels, task_filters, pieces(n, task_filters), panel, gap),
-        *(corners_at, band and band_at, layer.window[1] * sliding),
+        *(corners_at, band and band_at, layer.window[1] * sliding, form.matrix_gap if form else 0),
     )
     kernel = _depthwise if layer.depthwise else _direct
     return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=offsets)
@@ -116,39 +122,46 @@ def _offsets(layer: Layer, row_length: int) -> NDArray[np.intp]:
 
 
 @routine
-def _direct(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
-    p = _read(plan)
+def _direct(call: Call, task: int) -> int:
+    p = _read(call.plan)
     first, left = task // p.across * p.task_pixels, task % p.across * p.task_filters
     n = p.filters // p.groups
     count, width = min(p.task_pixels, p.pixels - first), min(p.task_filters, n - left)
-    x, corners = _prepare(plan, x, first, count, scratch), scratch + p.corners_at
-    panels = Panels(scratch, p.panel, p.panel, p.panel_gap, 0)
+    x = _prepare(call.plan, call.a, first, count, call.scratch)
+    corners = call.scratch + p.corners_at
     for group in range(p.groups):
         source, column = x + group * p.group_channels, group * n + left
         for start in range(0, p.k, p.depth):
-            depth, offsets = min(p.depth, p.k - start), plan + _OFFSETS_AT + _WORD * start
-            pack(panels, Matrix(w + start * p.filters + column, p.filters), depth, width)
+            depth, offsets = min(p.depth, p.k - start), call.plan + _OFFSETS_AT + WORD * start
+            if p.group_gap:
+                at = call.b + group * p.group_gap + left // p.panel * p.panel_gap + start * p.panel
+                panels = Panels(at, p.panel, p.panel, p.panel_gap, 0)
+            else:
+                panels = Panels(call.scratch, p.panel, p.panel, p.panel_gap, 0)
+                weights = Matrix(call.b + start * p.filters + column, p.filters)
+                pack_panels(panels, weights, depth, width)
+            finish = finish_from(Finish(call.bias, call.relu), column, start + depth == p.k)
             for done in range(0, count, _PIXELS):
-                if peek(flag, 0):
+                if peek(call.flag, 0):
                     return 0
-                windows = Windows(source, 0, corners + _WORD * done, offsets, depth)
-                block = Matrix(y + (first + done) * p.filters + column, p.filters)
-                sweep(windows, panels, block, min(_PIXELS, count - done), width, start)
+                windows = Windows(source, 0, corners + WORD * done, offsets, depth)
+                block = Matrix(call.c + (first + done) * p.filters + column, p.filters)
+                sweep(windows, panels, block, min(_PIXELS, count - done), width, start, finish)
     return 0
 
 
 @routine
-def _depthwise(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
-    p = _read(plan)
+def _depthwise(call: Call, task: int) -> int:
+    p = _read(call.plan)
     first = task * p.task_pixels
     count = min(p.task_pixels, p.pixels - first)
-    x = _prepare(plan, x, first, count, scratch)
-    windows = Windows(x, 0, scratch + p.corners_at, plan + _OFFSETS_AT, p.k)
-    block = Matrix(y + first * p.filters, p.filters)
+    x = _prepare(call.plan, call.a, first, count, call.scratch)
+    windows = Windows(x, 0, call.scratch + p.corners_at, call.plan + _OFFSETS_AT, p.k)
+    block, finish = Matrix(call.c + first * p.filters, p.filters), Finish(call.bias, call.relu)
     for pixel in range(0, count, STRIP):
-        if peek(flag, 0):
+        if peek(call.flag, 0):
             break
-        filter_strip(windows, w, block, pixel, count - 1, p.row_taps)
+        filter_strip(windows, call.b, block, pixel, count - 1, p.row_taps, finish)
     return 0
 
 

@@ -15,8 +15,12 @@ from podyard.kernels._target import LANES
 
 Vector = Any
 Mask = Any
+"""The lanes to touch: None for all, a vector of truths, or a count that is known beforehand."""
 Word = Any
 """A named tuple's field: an `int` in a routine, and an `Int` in an emitted function."""
+
+WORD = 2
+"""The size of a table's entry, in floats."""
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 _FLOAT = ir.FloatType()
@@ -155,7 +159,11 @@ class Emitter:
 
     def load(self, address: Int | int, offset: Int | int = 0, mask: Mask = None) -> Vector:
         """Lanes outside `mask` are not touched, and read as zero."""
-        source = self.builder.bitcast(self.pointer(address, offset), _VECTOR.as_pointer())
+        if isinstance(mask, int):
+            kind = ir.VectorType(_FLOAT, mask)
+            part = self.builder.load(self._vector_at(address, offset, kind), align=4)
+            return self.shuffle(part, kind(None), [min(lane, mask) for lane in range(LANES)])
+        source = self._vector_at(address, offset)
         if mask is None:
             return self.builder.load(source, align=4)
         name = f"llvm.masked.load.v{LANES}f32.p0"
@@ -164,7 +172,9 @@ class Emitter:
     def store(
         self, value: Vector, address: Int | int, offset: Int | int = 0, mask: Mask = None
     ) -> None:
-        target = self.builder.bitcast(self.pointer(address, offset), _VECTOR.as_pointer())
+        if isinstance(mask, int):
+            value, mask = self.shuffle(value, value, list(range(mask))), None
+        target = self._vector_at(address, offset, value.type)
         if mask is None:
             self.builder.store(value, target, align=4)
         else:
@@ -185,22 +195,42 @@ class Emitter:
     def multiply_add(self, a: Vector, b: Vector, c: Vector) -> Vector:
         return self.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
 
+    def at_least(self, vector: Vector, floor: Vector) -> Vector:
+        """A NaN stays a NaN."""
+        return self.builder.select(self.builder.fcmp_ordered("<", vector, floor), floor, vector)
+
     def shuffle(self, a: Vector, b: Vector, lanes: list[int]) -> Vector:
         """The lanes of `b` are numbered after those of `a`."""
-        return self.builder.shuffle_vector(a, b, _INDICES(lanes))
+        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
-    def total(self, vector: Vector) -> Any:
-        """The sum of the lanes, in a fixed order."""
-        half = LANES
-        while half := half // 2:
-            upper = self.shuffle(vector, vector, [lane ^ half for lane in range(LANES)])
-            vector = self.builder.fadd(vector, upper)
+    def totals(self, vectors: list[Vector]) -> Vector:
+        """Lane i is the sum of the lanes of `vectors[i]`, which are added in a fixed order.
+
+        Each round adds lanes whose numbers differ in one bit. While there are several vectors, two
+        share the one result.
+        """
+        bit = 1
+        while bit < LANES:
+            own = [lane + LANES * bool(lane & bit) for lane in range(LANES)]
+            other = [lane ^ bit for lane in own]
+            pairs = [(vectors[i], vectors[i : i + 2][-1]) for i in range(0, len(vectors), 2)]
+            vectors = [
+                self.builder.fadd(self.shuffle(*pair, own), self.shuffle(*pair, other))
+                for pair in pairs
+            ]
+            bit *= 2
+        return vectors[0]
+
+    def first(self, vector: Vector) -> Any:
         return self.builder.extract_element(vector, I32(0))
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(result or ir.VoidType(), [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, arguments)
+
+    def _vector_at(self, address: Int | int, offset: Int | int, kind: Any = _VECTOR) -> Any:
+        return self.builder.bitcast(self.pointer(address, offset), kind.as_pointer())
 
     def _splat(self, scalar: Any) -> Any:
         blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)

@@ -1,6 +1,5 @@
 """Matrix multiplication: how the operands lie, and which path suits their shape."""
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,93 +7,155 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.base.shapes import Shape, matmul_shape
-from podyard.kernels._arrays import Floats, address, operand, result
-from podyard.kernels._dots import MAX_COLUMNS, dots
-from podyard.kernels._packed import packed
+from podyard.kernels import _dots
+from podyard.kernels._arrays import Floats, biases, given_result, new_result, operand
+from podyard.kernels._blocked import blocked
+from podyard.kernels._finish import finish_in_place
+from podyard.kernels._job import Cancel, Job, Stack
 from podyard.kernels._problems import Product
 from podyard.kernels._streamed import streamed
-from podyard.kernels._target import LANES
-from podyard.kernels._threads import Cancel, Job, thread_limit
-from podyard.kernels._tile import COLUMNS
+from podyard.kernels._threads import Level, thread_limit
+from podyard.kernels._tile import COLUMNS, panel_width
+from podyard.kernels._weights import Packed, PanelForm
 
 _FEW_ROWS = 32
+_FEW_ROWS_IF_PACKED = 3
 
 
 class Route(NamedTuple):
     shape: Shape
-    job: Job | None
-    """None if there is nothing to add up."""
-    copy_a: bool = False
-    copy_b: bool = False
+    job: Job | None = None
+    """None if there is nothing to add up, or if an operand must be copied first."""
+    form: PanelForm | None = None
+    """How the job wants packed weights."""
     flipped: bool = False
     """The job computes the transpose of the result, from B and A."""
+    copy_a: bool = False
+    copy_b: bool = False
 
 
 def matmul(
     a: ArrayLike,
-    b: ArrayLike,
+    b: ArrayLike | Packed,
     *,
+    bias: ArrayLike | None = None,
+    relu: bool = False,
     threads: int | None = None,
     out: Floats | None = None,
     cancel: Cancel | None = None,
 ) -> Floats:
-    """`a @ b` in float32, for matrices and vectors. By default it may use every core.
+    """`a @ b` in float32, for vectors, matrices and stacks of them, which broadcast as in numpy.
 
-    A float32 operand is not copied if its rows or its columns are contiguous, as in `a.T`.
+    `bias` is added to each row, and then `relu` puts zero for what is negative. By default it may
+    use every core. A float32 operand is not copied if its rows or its columns are contiguous.
     """
-    left, right = operand(a, "a"), operand(b, "b")
-    shape, job, copy_a, copy_b, flipped = route(
-        left.shape, left.strides, right.shape, right.strides, thread_limit(threads)
+    packed = b if isinstance(b, Packed) else None
+    left, right = operand(a, "a"), packed._plain if packed else operand(b, "b")
+    shape, job, form, flipped, copy_a, copy_b = route(
+        left.shape, left.strides, right.shape, right.strides, packed is not None, threads
     )
-    product = result(shape, out, left, right)
-    if job is None:
-        product.fill(0)
-        return product
-    left, right = left.copy() if copy_a else left, right.copy() if copy_b else right
-    if not flipped:
-        job.run(address(left), address(right), address(product), cancel)
-    elif product.flags.f_contiguous:  # One row or one column lies the same way as its transpose.
-        job.run(address(right), address(left), address(product), cancel)
+    if bias is not None:
+        bias = biases(bias, right.shape[-1] if right.ndim > 1 else 1, "column of the result")
+    product = new_result(shape) if out is None else given_result(out, shape, left, right, bias)
+    if job and not flipped:
+        job.run(
+            left, packed._in_form(form) if packed and form else right, product, bias, relu, cancel
+        )
+    elif copy_a or copy_b:
+        a, b = left.copy() if copy_a else left, right.copy() if copy_b else b
+        matmul(a, b, bias=bias, relu=relu, threads=threads, out=product, cancel=cancel)
     else:
-        turned = result(shape[::-1], None)
-        job.run(address(right), address(left), address(turned), cancel)
-        np.copyto(product, turned.T)
+        if not job:
+            product.fill(0)
+        elif min(left.ndim, right.ndim) == 1 or 1 in shape[-2:]:  # It lies as its transpose does.
+            job.run(right, left, product, cancel=cancel)
+        else:
+            turned = new_result((*shape[:-2], shape[-1], shape[-2]))
+            job.run(right, left, turned, cancel=cancel)
+            np.copyto(product, turned.swapaxes(-1, -2))
+        if bias is not None or relu:
+            finish_in_place(product, bias, relu)
     return product
 
 
+class _Lines(NamedTuple):
+    """An operand as rows of A or columns of B, along which the sum runs. Steps are in floats."""
+
+    size: int
+    step: int
+    k_step: int
+
+    def layout(self, k: int) -> tuple[int, bool] | None:
+        """The stride and whether the sum runs across it, unless no direction is contiguous."""
+        if self.k_step == 1 or k == 1:
+            return self.step, False
+        if self.step == 1 or self.size == 1:
+            return self.k_step, True
+        return None
+
+
 @lru_cache(maxsize=1024)
-def route(a: Shape, a_strides: Shape, b: Shape, b_strides: Shape, threads: int) -> Route:
-    shape = matmul_shape(a, b)
-    m, n, k = math.prod(a[:-1]), math.prod(b[1:]), b[0]
-    if 0 in (m, n, k):
-        return Route(shape, None)
-    a_stride, a_across, copy_a = _layout(m, k, a_strides[0], a_strides[-1], (k, False))
-    b_stride, b_across, copy_b = _layout(n, k, b_strides[-1], b_strides[0], (n, True))
-    product = Product(m, n, k, a_stride, int(a_across), b_stride, int(not b_across))
-    job, flipped = _choose(product, threads)
-    return Route(shape, job, copy_a, copy_b, flipped)
+def route(
+    a: Shape, a_bytes: Shape, b: Shape, b_bytes: Shape, is_packed: bool, threads: int | None
+) -> Route:
+    """The way to multiply arrays of these shapes and strides."""
+    shape, threads, k = matmul_shape(a, b), thread_limit(threads), a[-1]
+    if 0 in (*shape, k):
+        return Route(shape)
+    a_steps, b_steps = ([each // 4 for each in strides] for strides in (a_bytes, b_bytes))
+    rows = _Lines(a[-2], a_steps[-2], a_steps[-1]) if a[1:] else _Lines(1, 0, a_steps[0])
+    columns = _Lines(b[-1], b_steps[-1], b_steps[-2]) if b[1:] else _Lines(1, 0, b_steps[0])
+    levels = _levels(a[:-2], a_steps[:-2], b[:-2], b_steps[:-2])
+    while levels and (taller := _as_more_rows(rows, levels[0], k)):
+        rows, levels = taller, levels[1:]
+
+    a_layout, b_layout = rows.layout(k), columns.layout(k)
+    if not (a_layout and b_layout):
+        return Route(shape, copy_a=not a_layout, copy_b=not b_layout)
+    (a_stride, a_across), (b_stride, b_across) = a_layout, b_layout
+    product = Product(rows.size, columns.size, k, a_stride, a_across, b_stride, not b_across)
+    return choose(shape, product, levels, is_packed, threads)
 
 
-def _layout(
-    lines: int, k: int, line_bytes: int, k_bytes: int, if_copied: tuple[int, bool]
-) -> tuple[int, bool, bool]:
-    """For rows of A or columns of B: the stride, whether the sum runs across it, and whether
-    neither direction is contiguous, so that the operand must be copied."""
-    if k_bytes == 4 or k == 1:
-        return line_bytes // 4, False, False
-    if line_bytes == 4 or lines == 1:
-        return k_bytes // 4, True, False
-    return *if_copied, True
+def _levels(a: Shape, a_steps: list[int], b: Shape, b_steps: list[int]) -> list[Level]:
+    """The dimensions of the stack, last first. An operand does not move where it is broadcast."""
+    levels = []
+    for back in range(1, max(len(a), len(b)) + 1):
+        a_size, b_size = (sizes[-back] if back <= len(sizes) else 1 for sizes in (a, b))
+        if (size := max(a_size, b_size)) > 1:
+            a_step = a_steps[-back] if a_size > 1 else 0
+            b_step = b_steps[-back] if b_size > 1 else 0
+            levels.append(Level(size, a_step, b_step))
+    return levels
 
 
-def _choose(product: Product, threads: int) -> tuple[Job, bool]:
-    ways = (product, False), (product.flipped(), True)
-    for way, flipped in sorted(ways, key=lambda each: each[0].n):
-        if way.n <= MAX_COLUMNS and way.k >= LANES * way.n and not way.a_turned:
-            return dots(way, threads), flipped
-    for way, flipped in ways:
-        # Turning the result back must be cheap beside the sum.
-        few = min(_FEW_ROWS, max(1, way.k // 16)) if flipped else _FEW_ROWS
+def _as_more_rows(rows: _Lines, level: Level, k: int) -> _Lines | None:
+    """Matrices that lie end to end and are multiplied by the same one are one tall matrix."""
+    step = level.a_step if rows.size == 1 else rows.step
+    taller = _Lines(rows.size * level.size, step, rows.k_step)
+    if level.b_step == 0 and level.a_step == rows.size * step and taller.layout(k):
+        return taller
+    return None
+
+
+def choose(
+    shape: Shape, product: Product, levels: list[Level], is_packed: bool, threads: int
+) -> Route:
+    m, n, k = product[:3]
+    exchanged = [Level(size, b_step, a_step) for size, a_step, b_step in levels]
+    stack = Stack(levels, m * n)
+    ways = (product, stack, False), (product.flipped(), Stack(exchanged, m * n), True)
+    for way, items, flipped in sorted(ways, key=lambda each: each[0].n):
+        if _dots.suits(way):
+            return Route(shape, _dots.dots(way, items, threads), flipped=flipped)
+    for way, items, flipped in ways:
+        few = _FEW_ROWS_IF_PACKED if is_packed else _FEW_ROWS
+        if flipped:  # Turning the result back must be cheap beside the sum.
+            few = min(_FEW_ROWS, max(1, k // 16))
         if way.m <= few and way.n >= COLUMNS and not way.b_turned:
-            return streamed(way, threads), flipped
-    return packed(product, threads), False
+            return Route(shape, streamed(way, items, threads), flipped=flipped)
+    if not is_packed:
+        return Route(shape, blocked(product, stack, threads))
+    form = PanelForm(k, n, panel_width(n))
+    in_form = [each._replace(b_step=each.b_step // (k * n) * form.matrix_gap) for each in levels]
+    return Route(shape, blocked(product, Stack(in_form, m * n), threads, form), form)

@@ -10,7 +10,7 @@ _ROWS_AHEAD = 4
 
 
 @routine
-def pack(panels: Panels, b: Matrix, depth: int, width: int) -> None:
+def pack_panels(panels: Panels, b: Matrix, depth: int, width: int) -> None:
     """Copy `depth` x `width` of B into `panels`."""
     _pack(panels, b, depth, width)
 

@@ -61,5 +61,10 @@ class Layer(NamedTuple):
         return self.groups == self.channels == self.filters > 1
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one product of all the pixels by the weights."""
+        return self.window == self.stride == (1, 1) and self.padding == (0, 0) and self.groups == 1
+
+    @property
     def multiply_adds(self) -> int:
         return self.pixels * self.filters * math.prod(self.window) * self.group_channels

@@ -6,13 +6,16 @@ result pass by them in the first-level cache. B is read once, in place.
 
 from typing import NamedTuple
 
+from podyard.kernels._atomics import peek
 from podyard.kernels._blocks import grid, worth
 from podyard.kernels._compile import emitted, reader, routine
-from podyard.kernels._ir import Emitter, Int, Mask
-from podyard.kernels._moves import clear, copy
+from podyard.kernels._finish import Finish, finish_columns, finish_from
+from podyard.kernels._ir import Emitter, Int, Mask, Sum
+from podyard.kernels._job import Job, Stack
+from podyard.kernels._moves import clear
 from podyard.kernels._problems import Product
 from podyard.kernels._target import LANES, LINE
-from podyard.kernels._threads import Job, peek
+from podyard.kernels._threads import Call
 from podyard.kernels._tile import COLUMNS, ROWS, VECTORS, Matrix
 
 _SUMS = 6144
@@ -33,30 +36,45 @@ class _Plan(NamedTuple):
 _read = reader(_Plan)
 
 
-def streamed(product: Product, threads: int) -> Job:
+def streamed(product: Product, stack: Stack, threads: int) -> Job:
     """B must not be turned."""
     m, n, k, a_stride, a_turned, b_stride, _ = product
-    threads = worth(threads, max(m, 8) * n * k)
-    _, width, tasks = grid((1, n), (1, _SUMS // m), (1, COLUMNS), (0, 1), threads)
+    threads = worth(threads, stack.items * max(m, 8) * n * k)
+    _, width, tasks = grid(
+        (1, n), (1, _SUMS // m), (1, COLUMNS), (0, 1), stack.threads_each(threads)
+    )
     steps = (1, a_stride) if a_turned else (a_stride, 1)
     plan = _Plan(m, n, k, *steps, b_stride, width)
-    return Job(_streamed, plan, tasks=tasks, threads=threads, scratch=m * (width + LINE))
+    return Job(
+        _streamed, plan, tasks=tasks, threads=threads, scratch=m * (width + LINE), stack=stack
+    )
 
 
 @routine
-def _streamed(plan: int, task: int, a: int, b: int, c: int, scratch: int, flag: int) -> int:
-    p = _read(plan)
+def _streamed(call: Call, task: int) -> int:
+    p = _read(call.plan)
     left = task * p.width
-    width, sums = min(p.width, p.n - left), Matrix(scratch, p.width + LINE)
+    width, sums = min(p.width, p.n - left), Matrix(call.scratch, p.width + LINE)
     clear(sums.at, p.m * sums.stride)
     start = 0
-    while start < p.k and not peek(flag, 0):
+    while start < p.k and not peek(call.flag, 0):
         depth = ROWS if start + ROWS <= p.k else 1
-        _add_rows(p, a + start * p.a_across, b + start * p.b_stride + left, sums, depth, width)
+        a, b = call.a + start * p.a_across, call.b + start * p.b_stride + left
+        _add_rows(p, a, b, sums, depth, width)
         start += depth
+    finish = finish_from(Finish(call.bias, call.relu), left, 1)
     for row in range(p.m):
-        copy(c + row * p.n + left, sums.at + row * sums.stride, width)
+        _write(call.c + row * p.n + left, sums.at + row * sums.stride, width, finish)
     return 0
+
+
+@emitted
+def _write(emit: Emitter, target: Int, sums: Int, count: Int, finish: Finish) -> None:
+    for column, mask in emit.vectors(count):
+        total = Sum(emit)
+        total.value = emit.load(sums, column)
+        finish_columns(emit, finish, [([total], column, mask)])
+        emit.store(total.value, target, column, mask)
 
 
 @emitted

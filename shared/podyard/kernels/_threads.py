@@ -1,4 +1,4 @@
-"""Running a kernel's tasks on several threads, and stopping them.
+"""Running a job's tasks on several threads.
 
 The caller and its helpers take tasks from one counter, without the GIL. A helper that has run out
 watches for more for a moment before it sleeps, so a run of calls pays a microsecond each and not
@@ -11,23 +11,17 @@ kills a child that is forked after it.
 import operator
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from podyard.base.processors import available_cores
-from podyard.kernels._arrays import address, aligned
-from podyard.kernels._compile import address as code_address
-from podyard.kernels._compile import emitted, entry, indirect, reader, routine
-from podyard.kernels._ir import I32, I64, Emitter, Int
-from podyard.kernels._target import LINE, MACHINE
+from podyard.kernels._arrays import address, aligned, data
+from podyard.kernels._atomics import pause, peek, poke, swap, take, yield_core
+from podyard.kernels._compile import entry, indirect, reader, routine
+from podyard.kernels._ir import WORD
 
 _MAX_THREADS = 256
-_KEPT_FLOATS = 2**25
-"""Scratch memory is kept for the next call, unless there is more than this."""
 _PAUSES = 8192
 """How long a thread spins before it gives up its core: 0.1 to 0.4 ms."""
 
@@ -36,72 +30,41 @@ _NEXT, _GAVE_UP, _SEATS, _SEAT = 16, 17, 24, 8
 _IDLE, _OFFERED, _WORKING = range(3)
 
 
-class Cancelled(Exception):
-    """The kernel was cancelled, and its output is incomplete."""
+class Call(NamedTuple):
+    """What a kernel is given beside the number of its task. All but `relu` are addresses."""
+
+    plan: int
+    a: int
+    b: int
+    c: int
+    bias: int
+    """Zero if there is none."""
+    relu: int
+    scratch: int
+    flag: int
+    """Its word is set when the call is cancelled."""
 
 
-class Cancel:
-    """Stops the kernels that it was passed to within milliseconds. Any thread may set it."""
+class Header(NamedTuple):
+    """The start of a job's table. Its `Level`s follow, and then the kernel's plan."""
 
-    def __init__(self) -> None:
-        self._flag = np.zeros(1, np.int64)
-        self._address = address(self._flag)
-
-    def set(self) -> None:
-        self._flag[0] = 1
-
-    def check(self) -> None:
-        """Raise `Cancelled` if it is set."""
-        if self._flag[0]:
-            raise Cancelled
+    code: int
+    tasks: int
+    """Of the whole stack."""
+    tasks_an_item: int
+    at_once: int
+    """How many tasks a thread takes at a time."""
+    scratch_each: int
+    c_step: int
+    levels: int
 
 
-_NEVER = Cancel()
+class Level(NamedTuple):
+    """One dimension of a stack, and how far each operand moves along it. The last comes first."""
 
-
-Kernel = Callable[[int, int, int, int, int, int, int], int]
-"""A routine of `(plan, task, a, b, c, scratch, flag)`. It returns 1 to give the whole job up."""
-
-
-class Job:
-    """A kernel with its plan for one shape. The plan's fields are followed by `table`."""
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        plan: Sequence[int],
-        *,
-        tasks: int,
-        threads: int,
-        scratch: int = 0,
-        table: ArrayLike = (),
-    ) -> None:
-        self.kernel, self.plan = kernel, plan
-        self._words = np.concatenate([np.array(plan, np.int64), np.asarray(table, np.int64)])
-        self._head = code_address(kernel), address(self._words), tasks
-        self._threads, self._scratch = min(threads, tasks), -(-scratch // LINE) * LINE
-
-    def run(self, a: int, b: int, c: int, cancel: Cancel | None) -> bool:
-        """Run every task on these addresses. False if one gave up."""
-        try:
-            team = _idle_teams.pop()
-        except IndexError:
-            team = _Team()
-        try:
-            threads = team.call(self._threads) if self._threads > 1 else 1
-            if team.floats < threads * self._scratch:
-                team.allocate(threads * self._scratch)
-            flag = (cancel or _NEVER)._address
-            gave_up = _lead()(
-                team.desk, threads, *self._head, a, b, c, flag, team.scratch, self._scratch
-            )
-        finally:
-            if team.floats > _KEPT_FLOATS:
-                team.allocate(0)
-            _idle_teams.append(team)
-        if cancel:
-            cancel.check()
-        return not gave_up
+    size: int
+    a_step: int
+    b_step: int
 
 
 def thread_limit(threads: int | None) -> int:
@@ -109,129 +72,106 @@ def thread_limit(threads: int | None) -> int:
         threads = available_cores()
     elif threads < 1:
         raise ValueError(f"threads must be 1 or more, not {threads}.")
-    return operator.index(threads) if threads < _MAX_THREADS else _MAX_THREADS
+    return min(operator.index(threads), _MAX_THREADS)
 
 
-class _Team:
+class Team:
     """The helpers and the scratch memory that serve one call at a time."""
 
     def __init__(self) -> None:
-        self._words = aligned(2 * (_SEATS + _SEAT * _MAX_THREADS))
+        self._words = aligned((WORD * (_SEATS + _SEAT * _MAX_THREADS),))
         self._words.fill(0)
-        self.desk = address(self._words)
+        self.desk, self.lead = address(self._words), _lead()
         self._bells: list[threading.Lock] = []
         self.allocate(0)
 
     def allocate(self, floats: int) -> None:
-        self._buffer = aligned(floats)
+        self._buffer = aligned((floats,))
         self.scratch, self.floats = address(self._buffer), floats
 
     def call(self, threads: int) -> int:
         """Wake helpers. Returns how many threads there are, with the caller's."""
-        with suppress(RuntimeError):  # The system has no more threads to give.
-            while len(self._bells) < threads - 1:
-                bell = threading.Lock()
-                work = _help(), bell, len(self._bells) + 1
-                threading.Thread(None, self._serve, "podyard-kernel", work, daemon=True).start()
-                self._bells.append(bell)
+        if len(self._bells) < threads - 1:
+            self._hire(threads - 1)
         bells = self._bells[: threads - 1]
         for bell in bells:
             if bell.locked():
                 bell.release()
         return 1 + len(bells)
 
+    def _hire(self, helpers: int) -> None:
+        with suppress(RuntimeError):  # The system has no more threads to give.
+            while len(self._bells) < helpers:
+                bell = threading.Lock()
+                work = _help(), bell, len(self._bells) + 1
+                threading.Thread(None, self._serve, "podyard-kernel", work, daemon=True).start()
+                self._bells.append(bell)
+
     def _serve(self, help_out: Callable[[int, int], None], bell: threading.Lock, seat: int) -> None:
         while bell.acquire():
             help_out(self.desk, seat)
 
 
-_idle_teams: list[_Team] = []
+idle_teams: list[Team] = []
 # A child inherits the teams but not their threads.
-os.register_at_fork(after_in_child=_idle_teams.clear)
-
-
-@emitted
-def peek(emit: Emitter, table: Int, index: Int) -> Int:
-    """Read a word that another thread may write. A plain load would be hoisted out of a loop."""
-    word = emit.builder.load_atomic(emit.pointer(table, index, I64), "acquire", 8)
-    return Int(emit.builder, word)
-
-
-@emitted
-def poke(emit: Emitter, table: Int, index: Int, value: Int) -> None:
-    emit.builder.store_atomic(value.value, emit.pointer(table, index, I64), "release", 8)
-
-
-@emitted
-def _take(emit: Emitter, table: Int, index: Int) -> Int:
-    """Add one to a word, and return what it was."""
-    word = emit.pointer(table, index, I64)
-    return Int(emit.builder, emit.builder.atomic_rmw("add", word, I64(1), "monotonic"))
-
-
-@emitted
-def _swap(emit: Emitter, table: Int, index: Int, old: Int, new: Int) -> Int:
-    """Replace a word if it is `old`, and return what it was."""
-    word = emit.pointer(table, index, I64)
-    outcome = emit.builder.cmpxchg(word, old.value, new.value, "acq_rel", "acquire")
-    return Int(emit.builder, emit.builder.extract_value(outcome, 0))
-
-
-@emitted
-def _pause(emit: Emitter) -> None:
-    if MACHINE == "x86_64":
-        emit.call("llvm.x86.sse2.pause", None)
-    elif MACHINE in ("aarch64", "arm64"):
-        emit.call("llvm.aarch64.isb", None, I32(15))
-
-
-@emitted
-def _yield_core(emit: Emitter) -> None:
-    emit.call("sched_yield", I32)
+os.register_at_fork(after_in_child=idle_teams.clear)
 
 
 class _Order(NamedTuple):
-    code: int
-    plan: int
-    tasks: int
+    job: int
     a: int
     b: int
     c: int
-    flag: int
+    bias: int
+    relu: int
     scratch: int
-    scratch_each: int
+    flag: int
 
 
-_read, _run_kernel = reader(_Order), indirect(7)
+_read_order, _read_header, _read_level = reader(_Order), reader(Header), reader(Level)
+_run_kernel = indirect(Call, int)
+_HEADER, _LEVEL = WORD * len(Header._fields), WORD * len(Level._fields)
 
 
 @routine
 def _work(desk: int, seat: int) -> None:
-    code, plan, tasks, a, b, c, flag, scratch, scratch_each = _read(desk)
-    while not (peek(flag, 0) | peek(desk, _GAVE_UP)):
-        task = _take(desk, _NEXT)
-        if task >= tasks:
+    order = _read_order(desk)
+    job, levels = _read_header(order.job), order.job + _HEADER
+    plan, scratch = levels + job.levels * _LEVEL, order.scratch + seat * job.scratch_each
+    while not (peek(order.flag, 0) | peek(desk, _GAVE_UP)):
+        first = take(desk, _NEXT, job.at_once)
+        for index in range(first, min(first + job.at_once, job.tasks)):
+            item, task = divmod(index, job.tasks_an_item)
+            a, b, c = order.a, order.b, order.c + item * job.c_step
+            for depth in range(job.levels):
+                level = _read_level(levels + depth * _LEVEL)
+                item, place = divmod(item, level.size)
+                a, b = a + place * level.a_step, b + place * level.b_step
+            call = Call(plan, a, b, c, order.bias, order.relu, scratch, order.flag)
+            if _run_kernel(job.code, call, task):
+                poke(desk, _GAVE_UP, 1)
+        if first + job.at_once >= job.tasks:
             return
-        if _run_kernel(code, plan, task, a, b, c, scratch + seat * scratch_each, flag):
-            poke(desk, _GAVE_UP, 1)
 
 
 @entry
 def _lead(
     desk: int,
     threads: int,
-    code: int,
-    plan: int,
-    tasks: int,
+    job: int,
     a: int,
     b: int,
     c: int,
-    flag: int,
+    bias: int,
+    relu: int,
     scratch: int,
-    scratch_each: int,
+    flag: int,
 ) -> int:
-    """Returns only once no helper is at work: they hold addresses that the caller may free."""
-    order = _Order(code, plan, tasks, a, b, c, flag, scratch, scratch_each)
+    """`a`, `b`, `c` and `bias` are the ids of arrays, or zero for no bias.
+
+    Returns only once no helper is at work: they hold addresses that the caller may free.
+    """
+    order = _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag)
     for index in range(len(order)):
         poke(desk, index, order[index])
     poke(desk, _NEXT, 0)
@@ -241,12 +181,12 @@ def _lead(
     _work(desk, 0)
     pauses = 0
     for seat in range(1, threads):
-        while _swap(desk, _SEATS + _SEAT * seat, _OFFERED, _IDLE) == _WORKING:
+        while swap(desk, _SEATS + _SEAT * seat, _OFFERED, _IDLE) == _WORKING:
             pauses += 1
             if pauses < _PAUSES:
-                _pause()
+                pause()
             else:
-                _yield_core()
+                yield_core()
     return peek(desk, _GAVE_UP)
 
 
@@ -255,8 +195,8 @@ def _help(desk: int, seat: int) -> None:
     state, pauses = _SEATS + _SEAT * seat, 0
     while pauses < _PAUSES:
         pauses += 1
-        _pause()
-        if peek(desk, state) == _OFFERED and _swap(desk, state, _OFFERED, _WORKING) == _OFFERED:
+        pause()
+        if peek(desk, state) == _OFFERED and swap(desk, state, _OFFERED, _WORKING) == _OFFERED:
             _work(desk, seat)
             poke(desk, state, _IDLE)
             pauses = 0

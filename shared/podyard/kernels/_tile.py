@@ -7,7 +7,9 @@ and adds. A is read where it lies: tables may say where each of its rows and col
 
 from typing import NamedTuple
 
+from podyard.kernels._blocks import even_step
 from podyard.kernels._compile import emitted, routine
+from podyard.kernels._finish import Finish, finish_columns, finish_from
 from podyard.kernels._ir import Emitter, Int, Sum, Word
 from podyard.kernels._target import LANES, LINE, REGISTERS
 
@@ -46,8 +48,14 @@ class Panels(NamedTuple):
     """Memory that will be wanted next, or zero. A line of it is prefetched at each step."""
 
 
+def panel_width(columns: int) -> int:
+    return even_step(columns, COLUMNS, LANES)
+
+
 @routine
-def sweep(a: Windows, b: Panels, c: Matrix, height: int, width: int, accumulate: int) -> None:
+def sweep(
+    a: Windows, b: Panels, c: Matrix, height: int, width: int, accumulate: int, finish: Finish
+) -> None:
     """Write, or add to, `height` x `width` of C."""
     ahead, row = b.ahead, 0
     while row < height:
@@ -56,7 +64,8 @@ def sweep(a: Windows, b: Panels, c: Matrix, height: int, width: int, accumulate:
         panel, column = b.at, 0
         while column < width:
             strip = Panels(panel, b.stride, min(b.width, width - column), 0, ahead)
-            _tile(a, strip, Matrix(c.at + column, c.stride), row, height - 1, accumulate)
+            block = Matrix(c.at + column, c.stride)
+            _tile(a, strip, block, row, height - 1, accumulate, finish_from(finish, column, 1))
             panel, column = panel + b.gap, column + b.width
             ahead += LINE * a.depth if ahead else 0
         row += ROWS
@@ -72,7 +81,14 @@ def _fetch_starts(emit: Emitter, rows: Matrix, count: Int) -> None:
 
 @emitted
 def _tile(
-    emit: Emitter, a: Windows, b: Panels, c: Matrix, row: Int, last: Int, accumulate: Int
+    emit: Emitter,
+    a: Windows,
+    b: Panels,
+    c: Matrix,
+    row: Int,
+    last: Int,
+    accumulate: Int,
+    finish: Finish,
 ) -> None:
     """Rows past `last` repeat it, which is harmless, and saves a branch for each."""
     rows = [(row + i).at_most(last) for i in range(ROWS)]
@@ -86,7 +102,7 @@ def _tile(
                 for offset in range(0, wide * LANES, LINE):
                     emit.prefetch(target, offset)
             sums = _add_up(emit, a, starts[:tall], b, wide)
-            _write(emit, sums, targets[:tall], b.width - (wide - 1) * LANES, accumulate)
+            _write(emit, sums, targets[:tall], b.width - (wide - 1) * LANES, accumulate, finish)
 
 
 def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) -> list[list[Sum]]:
@@ -112,7 +128,12 @@ def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) 
 
 
 def _write(
-    emit: Emitter, sums: list[list[Sum]], targets: list[Int], last_lanes: Int, accumulate: Int
+    emit: Emitter,
+    sums: list[list[Sum]],
+    targets: list[Int],
+    last_lanes: Int,
+    accumulate: Int,
+    finish: Finish,
 ) -> None:
     for mask in emit.masks(last_lanes):
         cells = [
@@ -123,5 +144,10 @@ def _write(
         with emit.when(accumulate >= 1):
             for total, place in cells:
                 total.add(emit.load(*place))
+        last = len(sums[0]) - 1
+        columns = enumerate(zip(*sums, strict=True))
+        finish_columns(
+            emit, finish, [(down, j * LANES, mask if j == last else None) for j, down in columns]
+        )
         for total, place in cells:
             emit.store(total.value, *place)

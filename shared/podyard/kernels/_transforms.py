@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podyard.kernels._compile import emitted
+from podyard.kernels._finish import Finish
 from podyard.kernels._ir import Emitter, Int, Sum, Vector, Word
 from podyard.kernels._target import LANES
 
@@ -82,22 +83,28 @@ def transform_filter(
 
 @emitted
 def transform_result(
-    emit: Emitter, size: Int, planes: Planes, patch: Patch, first: Int, count: Int
+    emit: Emitter, size: Int, planes: Planes, patch: Patch, first: Int, count: Int, finish: Finish
 ) -> Int:
     """Write a patch's outputs for `count` filters from `first`. Returns 1 if any is not finite."""
-    poison = Sum(emit)
+    poison, bias, floor = Sum(emit), Sum(emit), Sum(emit)
+    floor.value = emit.constant(-math.inf)
+    with emit.when(finish.relu >= 1):
+        floor.value = emit.constant(0)
     for taps, outputs in OUTPUTS.items():
         with emit.when(size.equals(taps)):
             cells = _cells(patch, outputs)
             for start in emit.loop(count, LANES):
                 channel = (first + start).at_most(patch.channels - LANES)
+                with emit.when(finish.bias >= 1):
+                    bias.value = emit.load(finish.bias, channel)
                 columns = _columns(emit, planes.at + start, planes.gap, SIDE)
                 results, zeros = _both_ways(emit, _powers(outputs).T, columns), Sum(emit)
                 for cell, vector in zip(cells, results, strict=True):
-                    emit.store(vector, cell, channel)
+                    biased = emit.builder.fadd(vector, bias.value)
+                    emit.store(emit.at_least(biased, floor.value), cell, channel)
                     zeros.add_product(vector, emit.constant(0))  # Infinity times zero is NaN.
                 poison.add(zeros.value)
-    total = emit.total(poison.value)
+    total = emit.first(emit.totals([poison.value]))
     return Int(emit.builder, emit.builder.fcmp_unordered("uno", total, total)).pick(1, 0)
 
 

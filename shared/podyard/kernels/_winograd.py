@@ -9,15 +9,19 @@ The transforms mix a whole patch, so a NaN or an infinity would spoil outputs th
 reach. A task that sees such an output gives the job up, and the caller convolves directly.
 """
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from podyard.kernels._arrays import address, aligned
+from podyard.kernels._arrays import Floats, aligned
+from podyard.kernels._atomics import peek
 from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
 from podyard.kernels._compile import reader, routine
+from podyard.kernels._finish import Finish
+from podyard.kernels._job import Cancel, Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES
-from podyard.kernels._threads import Cancel, Job, peek
+from podyard.kernels._threads import Call
 from podyard.kernels._tile import COLUMNS, ROWS, Matrix, Panels, Windows, sweep
 from podyard.kernels._transforms import (
     OUTPUTS,
@@ -86,52 +90,82 @@ def _patches(layer: Layer) -> tuple[int, int]:
     return pieces(layer.out_height, step), pieces(layer.out_width, step)
 
 
-class Winograd:
-    def __init__(self, layer: Layer, threads: int) -> None:
-        channels, filters, taps = layer.channels, layer.filters, layer.window[0]
-        down, across = _patches(layer)
-        patches, width = layer.images * down * across, even_step(filters, _SLICE, LANES)
-        shared = patches > _BLOCK and PLANES * channels * filters <= 4 * L2
-        depth = even_step(channels, 4 * _SLICE if shared else _SLICE)
-        while 0 < channels % depth < LANES:  # Each slice is at least a vector deep.
-            depth += 1
-        threads = worth(threads, PLANES * patches * channels * filters)
-        task_patches, task_filters, tasks = grid(
-            (patches, filters),
-            (8 * ROWS if shared else _BLOCK, filters),
-            (ROWS, width),
-            (2 if shared else _TRANSFORM_COST, _TRANSFORM_COST),
-            threads,
-        )
-        deep, stride = pieces(channels, depth), round_up(depth, LANES)
-        patch_gap, result_gap = spaced(task_patches * stride), spaced(task_patches * width)
-        slice_gap = spaced(depth * width)
-        plan = _Plan(
-            *(layer.height, layer.width, channels, *layer.padding),
-            *(layer.out_height, layer.out_width, filters, taps, OUTPUTS[taps]),
-            *(down, across, patches, task_patches, task_filters, pieces(filters, task_filters)),
-            *(width, depth, deep, shared, stride, patch_gap, result_gap, slice_gap),
-        )
-        scratch = PLANES * (deep * patch_gap + result_gap + slice_gap) + max(channels, filters)
-        slices = deep * pieces(filters, width)
-        self._convolve = Job(_convolve, plan, tasks=tasks, threads=threads, scratch=scratch)
-        self._share = Job(_share, plan, tasks=slices, threads=threads) if shared else None
-        self._shared_floats = slices * PLANES * slice_gap
+@dataclass(frozen=True)
+class SliceForm:
+    """All the filters, transformed. Their shape decides how they are cut into slices."""
 
-    def run(self, x: int, w: int, y: int, cancel: Cancel | None) -> bool:
-        """False if an output was not finite. They are then all worthless."""
-        if not self._share:
-            return self._convolve.run(x, w, y, cancel)
-        slices = aligned(self._shared_floats)
-        self._share.run(x, w, address(slices), cancel)
-        return self._convolve.run(x, address(slices), y, cancel)
+    floats: int
+    job: Job = field(compare=False)
+
+    def make(self, weights: Floats, cancel: Cancel | None = None) -> Floats:
+        slices = aligned((self.floats,))
+        self.job.run(weights, weights, slices, cancel=cancel)
+        return slices
+
+
+def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, SliceForm | None]:
+    """The job, and the form in which it wants the filters if it does not transform them itself."""
+    channels, filters, taps = layer.channels, layer.filters, layer.window[0]
+    down, across = _patches(layer)
+    patches, width = layer.images * down * across, even_step(filters, _SLICE, LANES)
+    transformed = PLANES * channels * filters
+    if is_packed:
+        shared = patches > ROWS or transformed <= 4 * L2
+    else:
+        shared = patches > _BLOCK and transformed <= 4 * L2
+    depth = even_step(channels, 4 * _SLICE if shared else _SLICE)
+    while 0 < channels % depth < LANES:  # Each slice is at least a vector deep.
+        depth += 1
+    threads = worth(threads, patches * transformed)
+    task_patches, task_filters, tasks = grid(
+        size=(patches, filters),
+        at_most=(8 * ROWS if shared and transformed <= 4 * L2 else _BLOCK, filters),
+        multiple=(ROWS, width),
+        overhead=(2 if shared else _TRANSFORM_COST, _TRANSFORM_COST),
+        threads=threads,
+    )
+    stride = round_up(depth, LANES)
+    plan = _Plan(
+        height=layer.height,
+        width=layer.width,
+        channels=channels,
+        above=layer.padding[0],
+        beside=layer.padding[1],
+        out_height=layer.out_height,
+        out_width=layer.out_width,
+        filters=filters,
+        taps=taps,
+        step=OUTPUTS[taps],
+        patches_down=down,
+        patches_across=across,
+        patches=patches,
+        task_patches=task_patches,
+        task_filters=task_filters,
+        across=pieces(filters, task_filters),
+        slice_filters=width,
+        slice_channels=depth,
+        slices_deep=pieces(channels, depth),
+        shared=shared,
+        patch_stride=stride,
+        patch_gap=spaced(task_patches * stride),
+        result_gap=spaced(task_patches * width),
+        slice_gap=spaced(depth * width),
+    )
+    planes = plan.slices_deep * plan.patch_gap + plan.result_gap + plan.slice_gap
+    scratch = PLANES * planes + max(channels, filters)
+    job = Job(_convolve, plan, tasks=tasks, threads=threads, scratch=scratch)
+    if not shared:
+        return job, None
+    slices = plan.slices_deep * pieces(filters, width)
+    share = Job(_share, plan, tasks=slices, threads=threads)
+    return job, SliceForm(slices * PLANES * plan.slice_gap, share)
 
 
 @routine
-def _share(plan: int, task: int, x: int, w: int, slices: int, scratch: int, flag: int) -> int:
-    p = _read(plan)
+def _share(call: Call, task: int) -> int:
+    p = _read(call.plan)
     left, start = task // p.slices_deep * p.slice_filters, task % p.slices_deep * p.slice_channels
-    _transform_slice(plan, w, left, start, slices + task * PLANES * p.slice_gap)
+    _transform_slice(call.plan, call.b, left, start, call.c + task * PLANES * p.slice_gap)
     return 0
 
 
@@ -146,7 +180,8 @@ def _transform_slice(plan: int, w: int, left: int, start: int, target: int) -> N
 
 
 @routine
-def _convolve(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: int) -> int:
+def _convolve(call: Call, task: int) -> int:
+    plan, x, w, scratch = call.plan, call.a, call.b, call.scratch
     p = _read(plan)
     first, begin = task // p.across * p.task_patches, task % p.across * p.task_filters
     count = min(p.task_patches, p.patches - first)
@@ -157,7 +192,7 @@ def _convolve(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: 
     for left in range(begin, min(begin + p.task_filters, p.filters), p.slice_filters):
         width = (min(p.slice_filters, p.filters - left) + LANES - 1) & -LANES
         for part in range(p.slices_deep):
-            if peek(flag, 0):
+            if peek(call.flag, 0):
                 return 0
             start = part * p.slice_channels
             if p.shared:
@@ -177,8 +212,9 @@ def _convolve(plan: int, task: int, x: int, w: int, y: int, scratch: int, flag: 
                     count,
                     width,
                     part,
+                    Finish(0, 0),
                 )
-        if _transform_results(plan, results, first, count, y, left, width, spare):
+        if _transform_results(call, results, first, count, left, width, spare):
             return 1
     return 0
 
@@ -200,14 +236,14 @@ def _transform_patches(plan: int, x: int, first: int, count: int, target: int, z
 
 @routine
 def _transform_results(
-    plan: int, results: int, first: int, count: int, y: int, left: int, width: int, waste: int
+    call: Call, results: int, first: int, count: int, left: int, width: int, waste: int
 ) -> int:
-    p, poisoned = _read(plan), 0
+    p, finish, poisoned = _read(call.plan), Finish(call.bias, call.relu), 0
     for i in range(count):
         line, column = (first + i) // p.patches_across, (first + i) % p.patches_across
-        image = y + line // p.patches_down * p.out_height * p.out_width * p.filters
+        image = call.c + line // p.patches_down * p.out_height * p.out_width * p.filters
         row, column = line % p.patches_down * p.step, column * p.step
         patch = Patch(image, p.out_height, p.out_width, p.filters, row, column, waste)
         planes = Planes(results + i * p.slice_filters, p.result_gap)
-        poisoned |= transform_result(p.taps, planes, patch, left, width)
+        poisoned |= transform_result(p.taps, planes, patch, left, width, finish)
     return poisoned

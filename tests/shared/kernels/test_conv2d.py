@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_oracle import assert_agrees, fenced, normal
+from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
 from podyard_loadtest.bench.kernels.reference import correlate
 
@@ -45,6 +45,12 @@ def assert_agrees_in_bounds(x, w, options, at_end):
     out = fenced(np.full(shape, np.nan, np.float32), at_end)
     assert kernels.conv2d(fenced(x, at_end), fenced(w, at_end), **options, out=out) is out
     assert_is_correlation(out, x, w, options)
+
+    packed, bias = kernels.pack(w), fenced(normal(w.shape[3]), at_end)
+    plain = kernels.conv2d(x, packed, **options)
+    assert_is_correlation(plain, x, w, options)
+    kernels.conv2d(fenced(x, at_end), packed, **options, bias=bias, relu=True, out=out)
+    np.testing.assert_array_equal(out, finished(plain, bias, relu=True))
 
 
 @settings(max_examples=120)
@@ -103,6 +109,20 @@ def test_without_winograd_whole_numbers_are_exact():
     x, w = np.round(x * 9), np.round(w * 9)
     y = kernels.conv2d(x, w, **options, winograd=False)
     np.testing.assert_array_equal(y, correlate(x, w, **options))
+
+
+@each_layer
+@pytest.mark.parametrize("prepare", [np.asarray, kernels.pack])
+def test_each_layer_finishes_as_numpy_would_on_any_threads(layer, prepare):
+    x, w, options = operands(layer)
+    weights, bias = prepare(w), fenced(normal(w.shape[3]), at_end=True)
+    for spoiled in (False, True):
+        x[-1, -1, -1, -1] = np.nan if spoiled else 1
+        plain = kernels.conv2d(x, weights, **options, threads=1)
+        assert_is_correlation(plain, x, w, options)
+        for threads, added, relu in ((1, bias, False), (2, None, True), (3, bias, True)):
+            found = kernels.conv2d(x, weights, **options, bias=added, relu=relu, threads=threads)
+            np.testing.assert_array_equal(found, finished(plain, added, relu))
 
 
 @each_layer

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_oracle import assert_agrees, fenced, normal
+from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
+from podyard.kernels._blocked import _blocked
 from podyard.kernels._dots import _dots
 from podyard.kernels._matmul import route
-from podyard.kernels._packed import _packed
 from podyard.kernels._streamed import _streamed
+from podyard.kernels._target import LANES
 
 LAYOUTS = {
     "plain": lambda a, place: place(a),
@@ -24,11 +25,12 @@ sizes = st.integers(1, 9) | st.integers(1, 70) | st.integers(60, 300)
 
 # M, N, K, whether A and B are transposed, the kernel, and whether it computes the transpose.
 PATHS = {
-    "square": (301, 290, 1100, 0, 0, _packed, False),
-    "both transposed": (301, 290, 1100, 1, 1, _packed, False),
-    "tall": (5000, 37, 70, 0, 0, _packed, False),
+    "square": (301, 290, 1100, 0, 0, _blocked, False),
+    "both transposed": (301, 290, 1100, 1, 1, _blocked, False),
+    "tall": (5000, 37, 70, 0, 0, _blocked, False),
     "one column": (1003, 1, 5001, 0, 0, _dots, False),
     "two columns": (1003, 2, 5001, 0, 0, _dots, False),
+    "columns that leave lanes empty": (1003, LANES + 1, 5001, 0, 0, _dots, False),
     "two rows by a transpose": (2, 1003, 901, 0, 1, _dots, True),
     "one row": (1, 7001, 301, 0, 0, _streamed, False),
     "a few rows": (13, 1003, 901, 1, 0, _streamed, False),
@@ -64,7 +66,7 @@ def test_any_shape_and_layout_agrees_with_float64_and_stays_in_bounds(m, n, k, a
 @each_path
 def test_each_shape_takes_its_path_and_gives_the_same_bits_on_any_threads(path):
     a, b = operands(path)
-    chosen = route(a.shape, a.strides, b.shape, b.strides, 1)
+    chosen = route(a.shape, a.strides, b.shape, b.strides, False, 1)
     assert (chosen.job.kernel, chosen.flipped) == PATHS[path][5:]
     results = [kernels.matmul(a, b, threads=count) for count in (1, 2, 3, 7)]
     assert len({result.tobytes() for result in results}) == 1
@@ -78,6 +80,34 @@ def test_a_nan_or_an_infinity_goes_where_it_goes_in_numpy(path, bad, spoiled):
     both = operands(path)
     both[spoiled][-1, -1], both[spoiled][0, 0] = bad, -bad
     assert_is_product(kernels.matmul(*both), *both)
+
+
+@settings(max_examples=200)
+@given(sizes, sizes, sizes | st.integers(500, 1200), layouts, layouts, st.booleans(), st.data())
+def test_packed_weights_a_bias_and_relu_agree_with_float64(m, n, k, a_is, b_is, at_end, data):
+    def place(array):
+        return fenced(array, at_end)
+
+    a, b = LAYOUTS[a_is](normal(m, k), place), LAYOUTS[b_is](normal(k, n), place)
+    weights = data.draw(st.sampled_from([np.asarray, kernels.pack]))(b)
+    bias, relu = data.draw(st.sampled_from([None, place(normal(n))])), data.draw(st.booleans())
+    plain = kernels.matmul(a, weights)
+    assert_is_product(plain, a, b)
+    out = place(np.full((m, n), np.nan, np.float32))
+    kernels.matmul(a, weights, bias=bias, relu=relu, out=out)
+    np.testing.assert_array_equal(out, finished(plain, bias, relu))
+
+
+@each_path
+@pytest.mark.parametrize("prepare", [np.asarray, kernels.pack])
+def test_each_path_finishes_as_numpy_would_and_relu_keeps_a_nan(path, prepare):
+    a, b = operands(path)
+    a[-1, -1], bias, weights = np.nan, normal(b.shape[1]), prepare(b)
+    expected = finished(kernels.matmul(a, weights, threads=1), bias, relu=True)
+    assert np.isnan(expected[-1]).all()
+    for threads in (1, 3):
+        found = kernels.matmul(a, weights, bias=bias, relu=True, threads=threads)
+        np.testing.assert_array_equal(found, expected)
 
 
 @each_path
@@ -121,10 +151,27 @@ def test_other_kinds_of_real_array_are_rounded_to_float32():
         np.testing.assert_array_equal(kernels.matmul(a, ones), np.asarray(a, float) @ ones)
 
 
+@pytest.mark.parametrize("bias", [-2, [-2], [1, -2, 3], np.array([[1, 0, -2, 0, 3]])[:, ::2]])
+@pytest.mark.parametrize(("a", "b"), [((4, 5), (5, 3)), ((5,), (5, 3)), ((4, 0), (0, 3))])
+def test_a_bias_is_any_row_or_one_number_even_with_nothing_to_add_it_to(a, b, bias):
+    found = kernels.matmul(np.ones(a), np.ones(b), bias=bias, relu=True)
+    expected = np.maximum(np.ones(a) @ np.ones(b) + np.ravel(bias), 0)
+    np.testing.assert_array_equal(found, expected.astype(np.float32), strict=True)
+
+
 def test_mistakes_are_named():
     square = normal(3, 3)
     with pytest.raises(PodyardError, match=r"2x3.*4x5"):
         kernels.matmul(normal(2, 3), normal(4, 5))
+    with pytest.raises(PodyardError, match="b is a scalar"):
+        kernels.matmul(square, 2)
+    with pytest.raises(PodyardError, match="stacks of 7x2 and 3 do not broadcast"):
+        kernels.matmul(normal(7, 2, 3, 3), normal(3, 3, 3))
+    for bias in (normal(2), normal(3, 1), square, normal(0)):
+        with pytest.raises(PodyardError, match="one number for each column of the result: 3"):
+            kernels.matmul(square, square, bias=bias)
+    with pytest.raises(ValueError, match="overlap"):
+        kernels.matmul(normal(3, 3), normal(3, 3), bias=square[0], out=square)
     with pytest.raises(TypeError, match="b has dtype complex"):
         kernels.matmul(square, square * 1j)
     with pytest.raises(ValueError, match="overlap"):

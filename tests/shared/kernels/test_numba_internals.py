@@ -18,6 +18,12 @@ def test_cpu_features_are_signed_names_between_commas():
     assert {feature[0] for feature in features if feature} <= {"+", "-"}
 
 
+def test_compiled_code_has_an_entry_point_that_python_can_call(monkeypatch):
+    monkeypatch.setattr(_compile, "_cache", lambda: None)
+    (code,) = _compile._build(double, from_python=True).overloads.values()
+    assert code.entry_point(21) == 42
+
+
 def test_code_is_cached_where_the_setting_points_and_called_by_its_address(tmp_path, monkeypatch):
     monkeypatch.setattr(_compile, "_cache", lambda: tmp_path)
     before = numba.config.CACHE_DIR

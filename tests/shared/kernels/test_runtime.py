@@ -101,5 +101,6 @@ def test_narrower_vector_units_pass_the_same_tests(unit, cpu, features, lanes):
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     ask = "from podyard.kernels._target import VECTOR_UNIT; print(VECTOR_UNIT)"
     assert python("-c", ask, **target) == unit
-    files = [str(Path(__file__).with_name(name)) for name in ("test_matmul.py", "test_conv2d.py")]
+    names = "test_matmul.py", "test_stacks.py", "test_conv2d.py", "test_pack.py"
+    files = [str(Path(__file__).with_name(name)) for name in names]
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **target)
