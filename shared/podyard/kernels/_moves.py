@@ -42,15 +42,16 @@ def _pack(emit: Emitter, panels: Panels, b: Matrix, depth: Int, width: Int) -> N
             target = panels.at + k * panels.stride + panel * panels.gap
             floats = (width - panel * panels.width).at_most(panels.width)
             ahead = source + _ROWS_AHEAD * b.stride
-            with emit.when(floats.equals(COLUMNS)):
-                for place in range(0, COLUMNS, LINE):
-                    emit.prefetch(ahead, place)
-                for place in range(0, COLUMNS, LANES):
-                    emit.store(emit.load(source, place), target, place)
-            with emit.when(floats < COLUMNS):
-                for offset, mask in emit.vectors(floats):
-                    emit.prefetch(ahead, offset)
-                    emit.store(emit.load(source, offset, mask), target, offset)
+            for whole in emit.either(floats.equals(COLUMNS)):
+                if whole:
+                    for place in range(0, COLUMNS, LINE):
+                        emit.prefetch(ahead, place)
+                    for place in range(0, COLUMNS, LANES):
+                        emit.store(emit.load(source, place), target, place)
+                else:
+                    for offset, mask in emit.vectors(floats):
+                        emit.prefetch(ahead, offset)
+                        emit.store(emit.load(source, offset, mask), target, offset)
 
 
 @emitted

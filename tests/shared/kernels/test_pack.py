@@ -8,7 +8,7 @@ import pytest
 
 from kernel_oracle import normal
 from podyard import PodyardError, kernels
-from podyard_loadtest.bench.kernel_bench import correlate
+from podyard_loadtest.bench.kernels.reference import correlate
 
 
 def test_changing_the_array_afterwards_changes_nothing():
