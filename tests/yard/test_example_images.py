@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -39,6 +40,16 @@ async def test_a_model_is_trained_and_then_used(yard):
     assert given.text.startswith("/podyard/input/trained/model.json on trn2")
     assert all(min(map(ran.text.count, "#+.")) > 100 for ran in (own, given))
     assert all(ran.job.certified and ran.job.charge_ticks for ran in (trained, own, given))
+
+
+async def test_resnet_names_the_same_classes_as_a_job_and_by_itself(yard):
+    async with yard.client() as client:
+        await client.push(EXAMPLES / "resnet", "resnet:v1")
+        ran = await run(client, command("python", "resnet.py", image="resnet:v1"))
+    alone = subprocess.check_output([sys.executable, EXAMPLES / "resnet" / "resnet.py"], text=True)
+    classes = re.findall(r"class +\d+", ran.text)
+    assert len(classes) == 5
+    assert classes == re.findall(r"class +\d+", alone)
 
 
 async def test_a_server_answers_through_forward_until_its_job_ends(yard):
