@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from podyard.base.errors import PodyardError
-from podyard_loadtest.bench.shape_lists import MatmulCase, read_cases
+from podyard_loadtest.bench.kernels.cases import MatmulCase, read_cases
 from podyard_replay.tables import Layout, Unreadable, find_table, read_text
 
 LAYOUT = Layout("a test table", ("id", "value"), ("limit",))

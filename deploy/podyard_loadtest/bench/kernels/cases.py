@@ -1,4 +1,4 @@
-"""The problems that the kernel benchmark runs: our own few, or those in a CSV file."""
+"""The problems that the kernel benchmark can time, and lists of them in CSV files."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -9,6 +9,8 @@ from podyard.base.errors import Code, PodyardError
 from podyard.base.shapes import Shape, ShapeError, conv2d_shape, spell
 from podyard_replay.tables import Layout, Table, find_table, read_text
 
+_Axes = str | tuple[str, ...] | None
+
 
 @dataclass(frozen=True)
 class MatmulCase:
@@ -18,9 +20,17 @@ class MatmulCase:
     a_t: int = 0
     """1 if A is stored transposed."""
     b_t: int = 0
+    batch: int = 1
+    """Above 1, both operands are stacks of this many matrices."""
+
+    @property
+    def is_stack(self) -> bool:
+        return self.batch > 1
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}{' At' * bool(self.a_t)}{' Bt' * bool(self.b_t)}"
+        count = f"{self.batch} of " if self.is_stack else ""
+        transposed = " At" * bool(self.a_t) + " Bt" * bool(self.b_t)
+        return f"{count}{self.m}x{self.n}x{self.k}{transposed}"
 
 
 @dataclass(frozen=True)
@@ -82,31 +92,46 @@ class ConvCase:
         )
 
 
-CUBES = [MatmulCase(size, size, size) for size in (1024, 2048)]
-MATMULS = [
-    MatmulCase(256, 256, 256),
-    MatmulCase(512, 2048, 512),
-    MatmulCase(200, 1000, 1280, b_t=1),
-    MatmulCase(640, 640, 1500, a_t=1),
-    MatmulCase(2500, 24, 900),
-    MatmulCase(2000, 1, 1200),
-    MatmulCase(8, 1536, 1536),
-]
-CONVS = [
-    ConvCase(128, 128, 3, 2, 32, 5, 5, 2, 2, 2, 2),
-    ConvCase(32, 32, 96, 4, 96, 3, 3, 1, 1),
-    ConvCase(19, 19, 320, 1, 320, 3, 3, 1, 1),
-    ConvCase(40, 40, 80, 2, 160, 3, 3, 1, 1, 2, 2),
-    ConvCase(16, 16, 384, 4, 192, 1, 1),
-    ConvCase(33, 33, 128, 1, 128, 3, 3, 6, 6, dilation_w=6, dilation_h=6),
-    ConvCase(56, 56, 144, 1, 144, 3, 3, 1, 1, groups=144),
-]
+@dataclass(frozen=True)
+class Sharding:
+    """The mesh's axes, `x` and `y`, that split the rows and the columns of each operand."""
 
-_Case = TypeVar("_Case", MatmulCase, ConvCase)
+    name: str
+    a: tuple[_Axes, _Axes]
+    b: tuple[_Axes, _Axes]
+
+
+@dataclass(frozen=True)
+class ShardedCase:
+    """A product of two square matrices, on a mesh of `x` by `y` devices."""
+
+    size: int
+    gpu: str
+    x: int
+    y: int
+    sharding: Sharding
+
+    def __str__(self) -> str:
+        return f"{spell([self.size] * 3)} on {self.x}x{self.y}, {self.sharding.name}"
+
+
+@dataclass(frozen=True)
+class NetworkCase:
+    """ResNet-18 on one square image."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"ResNet-18 1x{self.size}x{self.size}x3"
+
+
+Case = MatmulCase | ConvCase | ShardedCase | NetworkCase
+
+_Listed = TypeVar("_Listed", MatmulCase, ConvCase)
 _MAY_BE_ZERO = {"a_t", "b_t", "pad_w", "pad_h"}
 
 
-def read_cases(path: Path, kind: type[_Case]) -> list[_Case]:
+def read_cases(path: Path, kind: type[_Listed]) -> list[_Listed]:
     """The rows under the first line that names `kind`'s columns. Other columns are passed over."""
     known = [field.name for field in fields(kind)]
     optional = tuple(name for name in known if hasattr(kind, name))

@@ -1,0 +1,1 @@
+../../../examples/resnet/resnet.py
