@@ -5,10 +5,11 @@ READY := .venv/.ready
 HEAVY := .venv/.heavy
 GUEST := .venv/guest
 CHROMIUM ?= chromium
+TORCH ?= torch==2.13.0+cpu
 ON_EVERY_CORE := -n logical --maxprocesses 4 --dist loadfile
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-heavy test-all lint install constraints compiler chromium iproute2 qemu clean
+.PHONY: demo test test-heavy test-all lint install constraints compiler chromium iproute2 qemu torch clean
 
 demo: $(READY)
 	@$(BIN)/podyard demo
@@ -16,7 +17,7 @@ demo: $(READY)
 test: $(READY) compiler
 	$(BIN)/pytest -m "not heavy" $(ON_EVERY_CORE)
 
-test-heavy: $(HEAVY) compiler chromium iproute2 qemu
+test-heavy: $(HEAVY) compiler chromium iproute2 qemu torch
 	$(BIN)/pytest -m heavy --timeout 600 $(ON_EVERY_CORE)
 
 test-all: test test-heavy
@@ -80,9 +81,16 @@ qemu: $(READY)
 		apt-get download -qq busybox-static $$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $$2 }') && \
 		for each in *.deb; do dpkg-deb -x $$each . && rm $$each || exit; done ) && mv $(GUEST).new $(GUEST); }
 
+# A peer in the kernel benchmark. PyPI's build for Linux brings several GB of CUDA, so only a CPU
+# build is taken, where pip is set up to find one.
+torch: $(HEAVY)
+	@$(BIN)/python -c 'import torch' 2>/dev/null || \
+		$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt "$(TORCH)" || \
+		echo "pip could not install $(TORCH), so the tests beside PyTorch will be skipped."
+
 # Pins what is installed now. Run it after changing a dependency.
 constraints: $(HEAVY)
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	$(BIN)/pip freeze --exclude-editable --exclude torch > constraints.txt
 
 clean:
 	rm -rf .venv dist
