@@ -25,15 +25,17 @@ def shardings(draw, axes, dimensions):
 
 
 def assert_holds(array, expected, **tolerance):
-    """Every device has just its own block of `expected`, in memory of its own."""
+    """Every device has just its own block of `expected`, and shares it only with replicas."""
     assert array.shape == expected.shape
     np.testing.assert_allclose(array.numpy(), expected, **tolerance)
     sizes = array.mesh.shape
     for shard, place in zip(array.shards, np.ndindex(*sizes.values()), strict=True):
-        block, at = expected, dict(zip(sizes, place, strict=True))
+        block, at, splitting = expected, dict(zip(sizes, place, strict=True)), []
         for dim, axes in enumerate(array.sharding):
             for axis in (axes,) if isinstance(axes, str) else axes or ():
                 block = np.array_split(block, sizes[axis], dim)[at[axis]]
+                splitting.append(axis)
         assert shard.shape == block.shape
         np.testing.assert_allclose(shard, block, **tolerance)
-        assert shard is array.shards[0] or not np.shares_memory(shard, array.shards[0])
+        if any(at[axis] for axis in splitting):
+            assert not np.shares_memory(shard, array.shards[0])

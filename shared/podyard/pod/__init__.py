@@ -1,6 +1,7 @@
 """A slice of a pod, or a gang of GPUs, as one computer: sharded arrays on a mesh of devices.
 
-The arithmetic and the copies between devices are real. Times are modelled.
+The arithmetic and the copies between devices are real, but devices that hold the same block share
+one buffer. Times are modelled.
 """
 
 from podyard.pod._collectives import all_gather, all_reduce, all_to_all, reduce_scatter, reshard

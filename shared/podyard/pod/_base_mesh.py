@@ -50,10 +50,16 @@ class BaseMesh:
         return f"Mesh({', '.join([*axes, f'gpu={self.devices.topology.name}'])})"
 
     def allocate(
-        self, layout: Layout, dtype: np.dtype[Any], boxes: Sequence[Box] | None = None
+        self,
+        layout: Layout,
+        dtype: np.dtype[Any],
+        unreduced: tuple[str, ...] = (),
+        boxes: Sequence[Box] | None = None,
     ) -> Buffers:
+        """Devices share a buffer unless they differ along an axis that is split or `unreduced`."""
         shapes = [tuple(map(len, box)) for box in boxes or layout.boxes]
-        return self.devices.allocate(shapes, dtype, split=bool(layout.axes))
+        blocks = self.grid.places(layout.axes + unreduced)
+        return self.devices.allocate(shapes, dtype, blocks, split=bool(layout.axes))
 
     def route(self, axes: Sequence[str]) -> Route:
         return self.devices.topology.joined(*(self._routes[axis] for axis in axes))

@@ -1,5 +1,6 @@
 """Collectives along mesh axes. Where one takes an axis, it also takes a tuple of them."""
 
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from podyard.hardware.plans import Split
 from podyard.pod._base_array import Array, BaseArray, mesh_of
 from podyard.pod._exchange import fetch
 from podyard.pod._layout import Axes, Layout, cut, refuse, without
-from podyard.pod._rings import ring_gather, ring_reduce
+from podyard.pod._rings import ring_reduce
 
 Op = Literal["sum", "max", "min"]
 _OPS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
@@ -25,14 +26,14 @@ def all_reduce(x: Array, axis: Axes, op: Op = "sum") -> Array:
     left = tuple(each for each in x.unreduced if each not in axes)
     if mesh.grid.ways(axes) == 1:
         return x.viewed(layout, left)
-    results = mesh.allocate(layout, x.dtype)
+    results = mesh.allocate(layout, x.dtype, left)
     for group in mesh.grid.groups(axes):
         mesh.check_cancel()
-        terms, wholes = ([each[d].reshape(-1) for d in group] for each in (x.shards, results))
-        edges = cut(mesh.grid, (0, terms[0].size), axes)
-        pieces = [whole[edges[i] : edges[i + 1]] for i, whole in enumerate(wholes)]
+        terms, whole = [x.shards[d].reshape(-1) for d in group], results[group[0]].reshape(-1)
+        edges = cut(mesh.grid, (0, whole.size), axes)
+        pieces = [whole[start:end] for start, end in pairwise(edges)]
         ring_reduce(mesh.devices, terms, edges, pieces, combine)
-        ring_gather(mesh.devices, wholes, edges)
+        mesh.devices.moved((len(group) - 1) * whole.nbytes)  # Each piece goes to all the others.
     mesh.communicated("all-reduce", _largest(x), axes)
     return x.with_buffers(layout, results, left)
 
@@ -48,7 +49,7 @@ def reduce_scatter(x: Array, axis: Axes, dim: int = 0, op: Op = "sum") -> Array:
     left = tuple(each for each in x.unreduced if each not in axes)
     if grid.ways(axes) == 1:
         return x.viewed(layout, left)
-    results = mesh.allocate(layout, x.dtype)
+    results = mesh.allocate(layout, x.dtype, left)
     for group in grid.groups(axes):
         mesh.check_cancel()
         terms, pieces = ([each[d].swapaxes(0, dim) for d in group] for each in (x.shards, results))
@@ -88,7 +89,7 @@ def arrange(x: Array, split: Split) -> Array:
     layout = Layout.even(mesh.grid, x.shape, finer)
     if layout.boxes == x.layout.boxes:
         return _gather(x if layout == x.layout else x.viewed(layout, x.unreduced), split)
-    buffers = mesh.allocate(layout, x.dtype)
+    buffers = mesh.allocate(layout, x.dtype, x.unreduced)
     crossed, _ = fetch(x, layout.boxes, buffers)
     moved = x.with_buffers(layout, buffers, x.unreduced)
     if crossed:
@@ -107,14 +108,13 @@ def _gather(x: Array, split: Split) -> Array:
         if ways == 1:
             x = x.viewed(layout, x.unreduced)
             continue
-        results = mesh.allocate(layout, x.dtype)
+        results = mesh.allocate(layout, x.dtype, x.unreduced)
         for group in mesh.grid.groups(axes):
             mesh.check_cancel()
-            wholes, edges = [results[device].swapaxes(0, dim) for device in group], [0]
-            for device, whole in zip(group, wholes, strict=True):
-                edges.append(edges[-1] + x.shards[device].shape[dim])
-                whole[edges[-2] : edges[-1]] = x.shards[device].swapaxes(0, dim)
-            ring_gather(mesh.devices, wholes, edges)
+            whole = results[group[0]]
+            if results.is_first(group[0]):
+                np.concatenate([x.shards[device] for device in group], dim, out=whole)
+            mesh.devices.moved((ways - 1) * whole.nbytes)  # Each piece goes to all the others.
         x = x.with_buffers(layout, results, x.unreduced)
         mesh.communicated("all-gather", _largest(x), axes)
     return x

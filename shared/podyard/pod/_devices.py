@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Report(Struct, frozen=True, kw_only=True):
     link_s: float | None
     limit: str | None
     bytes_moved: int
-    """From one device's buffers to another's."""
+    """From one device to another."""
     collectives: dict[str, int]
     """How many of each kind ran."""
     peak_memory_bytes: int
@@ -60,7 +61,19 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 class Buffers(list[Buffer]):
-    """One buffer on each device. Their memory is free again once nothing refers to this list."""
+    """Each device's buffer. Their memory is free again once nothing refers to this list.
+
+    Arrays never change, so devices that hold the same block share a buffer. Each is charged for it.
+    """
+
+    def is_first(self, device: int) -> bool:
+        """Of the devices that share its buffer, this is the one to fill it."""
+        return device in self._firsts
+
+    @cached_property
+    def _firsts(self) -> set[int]:
+        devices = reversed(range(len(self)))
+        return set({id(self[device]): device for device in devices}.values())
 
 
 class Devices:
@@ -78,27 +91,24 @@ class Devices:
         self._collectives: dict[str, int] = {}
         self._compute, self._links = Time(), Time()
 
-    def allocate(self, shapes: Sequence[Shape], dtype: np.dtype[Any], split: bool) -> Buffers:
-        sizes = [math.prod(shape) * dtype.itemsize for shape in shapes]
-        totals = [size + used for size, used in zip(sizes, self._used.tolist(), strict=True)]
-        if (most := max(totals)) > self.topology.memory_bytes:
-            device = totals.index(most)
-            raise self._out_of_memory(device, shapes[device], dtype, split)
-        buffers = Buffers(self._allocator(*place, dtype) for place in enumerate(shapes))
-        taken = np.array(sizes, np.int64)
-        for count in (self._used,) if split else (self._used, self._unsplit):
-            count += taken
-            weakref.finalize(buffers, np.subtract, count, taken, count)
-        self._peak = max(self._peak, most)
-        return buffers
+    def allocate(
+        self, shapes: Sequence[Shape], dtype: np.dtype[Any], blocks: Sequence[int], split: bool
+    ) -> Buffers:
+        """Devices with the same number in `blocks` get one buffer, on the first of them."""
+        self._require_room(shapes, dtype, split)
+        made: dict[int, Buffer] = {}
+        for device, block in enumerate(blocks):
+            if block not in made:
+                made[block] = self._allocator(device, shapes[device], dtype)
+        return self._charge(Buffers(made[block] for block in blocks), split)
 
-    def send(self, source: Buffer, target: Buffer, combine: np.ufunc | None = None) -> None:
-        """The only way in which data passes from one device to another."""
-        if combine:
-            combine(source, target, out=target)
-        else:
-            target[...] = source
-        self._moved += source.nbytes
+    def hold(self, views: Sequence[Buffer], split: bool) -> Buffers:
+        """Charge each device for a view of an allocated buffer, as if it had a copy."""
+        self._require_room([view.shape for view in views], views[0].dtype, split)
+        return self._charge(Buffers(views), split)
+
+    def moved(self, size: int) -> None:
+        self._moved += size
 
     def computed(self, model: Callable[[Spec], Time]) -> None:
         if self.topology.spec:
@@ -123,6 +133,21 @@ class Devices:
             peak_memory_bytes=self._peak,
             memory_bytes=self.topology.memory_bytes,
         )
+
+    def _require_room(self, shapes: Sequence[Shape], dtype: np.dtype[Any], split: bool) -> None:
+        sizes = [math.prod(shape) * dtype.itemsize for shape in shapes]
+        totals = [size + used for size, used in zip(sizes, self._used.tolist(), strict=True)]
+        if (most := max(totals)) > self.topology.memory_bytes:
+            device = totals.index(most)
+            raise self._out_of_memory(device, shapes[device], dtype, split)
+
+    def _charge(self, buffers: Buffers, split: bool) -> Buffers:
+        taken = np.array([buffer.nbytes for buffer in buffers], np.int64)
+        for count in (self._used,) if split else (self._used, self._unsplit):
+            count += taken
+            weakref.finalize(buffers, np.subtract, count, taken, count)
+        self._peak = max(self._peak, int(self._used.max()))
+        return buffers
 
     def _out_of_memory(
         self, device: int, shape: Shape, dtype: np.dtype[Any], split: bool

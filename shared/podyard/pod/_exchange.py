@@ -30,13 +30,12 @@ def fetch(x: BaseArray, wanted: Sequence[Box], into: Buffers) -> tuple[tuple[str
                 place = place * (len(edges) - 1) + piece
             owner, part = replicas[replica_of[device]][place], tuple(side for _, side in parts)
             source = block(x.shards[owner], part, held[owner])
-            target = block(into[device], part, box)
-            if owner == device:
-                target[...] = source
-            else:
-                devices.send(source, target)
+            if into.is_first(device):
+                block(into[device], part, box)[...] = source
+            if owner != device:
                 received += source.nbytes
                 crossed.update(axis for axis, at in along.items() if at[owner] != at[device])
+        devices.moved(received)
         most = max(most, received)
     return tuple(axis for axis in layout.axes if axis in crossed), most
 

@@ -86,10 +86,12 @@ def _join(like: Array, shards: Sequence[Buffer], split: Split, varying: set[str]
                     f"Devices {leader} and {device} were given the same shards, and the function "
                     "gave them different results. If it draws random numbers, pass it a seed."
                 )
-    buffers = mesh.allocate(layout, first.dtype)
-    for buffer, shard in zip(buffers, shards, strict=True):
-        buffer[...] = shard
-    return like.with_buffers(layout, buffers, tuple(axis for axis in unused if axis in varying))
+    unreduced = tuple(axis for axis in unused if axis in varying)
+    buffers = mesh.allocate(layout, first.dtype, unreduced)
+    for device, shard in enumerate(shards):
+        if buffers.is_first(device):
+            buffers[device][...] = shard
+    return like.with_buffers(layout, buffers, unreduced)
 
 
 def _misfit(shards: Sequence[Buffer], one: int, other: int) -> Exception:

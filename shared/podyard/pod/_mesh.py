@@ -76,9 +76,10 @@ class Mesh(BaseMesh):
         layout = Layout.even(self.grid, whole.shape, self.grid.split(whole.shape, axes))
         buffers = self.allocate(layout, stored)
         with np.errstate(over="ignore", invalid="ignore"):
-            for buffer, box in zip(buffers, layout.boxes, strict=True):
+            for device, box in enumerate(layout.boxes):
                 self.check_cancel()
-                buffer[...] = block(whole, box)
+                if buffers.is_first(device):
+                    buffers[device][...] = block(whole, box)
         return Sharded(self, layout, buffers)
 
 

@@ -5,26 +5,27 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from podyard import kernels
-from podyard.base.shapes import Pair, Shape, conv2d_shape, matmul_shape, pair, spell
+from podyard.base.shapes import Pair, Shape, conv2d_shape, pair
+from podyard.base.stacks import Dimensions
 from podyard.hardware.model import halo_time, product_time
 from podyard.hardware.plans import Split
 from podyard.pod._base_array import Array, BaseArray, mesh_of
 from podyard.pod._base_mesh import BaseMesh
-from podyard.pod._collectives import all_reduce, arrange, reduce_scatter
+from podyard.pod._blocks import Operand, compute
+from podyard.pod._collectives import arrange
 from podyard.pod._devices import Buffer
-from podyard.pod._dtypes import is_bf16, rate
+from podyard.pod._dtypes import rate
 from podyard.pod._exchange import fetch
-from podyard.pod._layout import Axes, Layout, refuse, without
+from podyard.pod._layout import Axes, Layout, without
+from podyard.pod._totals import replicate_total, scatter_total
 
 _FLOAT32 = np.dtype(np.float32)
 
 
 def matmul(a: Array, b: Array, *, out: Sequence[Axes] | None = None, reduce: bool = True) -> Array:
-    """`a @ b` in float32, for matrices and vectors. `a` may be a stack of matrices, of any depth,
-    and then `b` may be a stack of as many.
+    """`a @ b` in float32, for vectors, matrices and stacks of them, broadcast as in numpy.
 
     Rows stay split as in `a` and columns as in `b`. If both would use one axis, the smaller operand
     is gathered. An axis that splits the inner dimension of both leaves a term on each device, and
@@ -32,41 +33,27 @@ def matmul(a: Array, b: Array, *, out: Sequence[Axes] | None = None, reduce: boo
     asks for another sharding of the result.
     """
     mesh = _mesh_of_operands(a, b)
-    lead = max(0, b.ndim - 2)
-    if lead and a.shape[:-2] != b.shape[:-2]:
-        raise refuse(f"{spell(a.shape)} and {spell(b.shape)} are not stacks of as many matrices.")
-    shape = a.shape[:-2] + matmul_shape(a.shape[-2:], b.shape[lead:])
-    wanted = None if out is None else mesh.grid.split(shape, out)
-
-    spare = without(b.layout.split[:lead], *a.layout.split[:lead])
-    stack = tuple(own or other for own, other in zip(a.layout.split[:lead], spare, strict=True))
-    rows, columns = (
-        without(a.layout.split[lead:-1], *stack),
-        without(b.layout.split[lead + 1 :], *stack),
+    dims = Dimensions.of(a.shape, b.shape)
+    wanted = None if out is None else mesh.grid.split(dims.result, out)
+    split = _result_split(dims, a, b)
+    summable = b.layout.split[dims.inner_b]
+    inner = tuple(axis for axis in a.layout.split[dims.inner_a] if axis in summable)
+    a, b = (
+        arrange(a, _operand_split(a, dims.in_a, split, dims.inner_a, inner)),
+        arrange(b, _operand_split(b, dims.in_b, split, dims.inner_b, inner)),
     )
-    if math.prod(a.shape) >= math.prod(b.shape):
-        columns = without(columns, *rows)
-    else:
-        rows = without(rows, *columns)
-    inner = tuple(axis for axis in a.layout.split[-1] if axis in b.layout.split[lead])
-    a, b = arrange(a, (*stack, *rows, inner)), arrange(b, (*stack, inner, *columns))
 
-    layout = Layout.even(mesh.grid, shape, stack + rows + columns)
-    results = mesh.allocate(layout, _FLOAT32)
+    layout = Layout.even(mesh.grid, dims.result, split)
+    summed, unreduced = (inner, ()) if reduce else ((), inner)
+    results = mesh.allocate(layout, _FLOAT32, unreduced)
     multiply = partial(kernels.matmul, threads=mesh.threads, cancel=mesh.cancel)
-    for left, right, result in zip(a.shards, b.shards, results, strict=True):
-        mesh.check_cancel()
-        for index in np.ndindex(result.shape[:lead]):
-            operand, made = _widen(left[index]), result[(*index, ...)]
-            if operand.ndim > 2:  # A stack by one matrix is one tall product.
-                height = math.prod(operand.shape[:-1])
-                made = made.reshape(height, *made.shape[operand.ndim - 1 :])
-                operand = operand.reshape(height, operand.shape[-1])
-            multiply(operand, _widen(right[index]), out=made)
-    fullest = results[0].shape  # The first device has the largest shards.
-    count, m = math.prod(fullest[:lead]), math.prod(fullest[lead : a.ndim - 1])
-    size = m, math.prod(fullest[a.ndim - 1 :]), a.shards[0].shape[-1]
-    mesh.devices.computed(lambda spec: product_time(spec, *size, rate(a.dtype, b.dtype), count))
+    rows_dim = -2 if b.ndim > 1 else -1
+    left = Operand(a.shards, a.layout.axes, dims.inner_a, outer=-2, outer_of_result=rows_dim)
+    right = Operand(b.shards, b.layout.axes, dims.inner_b, outer=-1, outer_of_result=-1)
+    compute(mesh, multiply, left, right, results, summed)
+    items, m, n = dims.counts(results[0].shape)  # The first device has the largest shards.
+    k, dtype = a.shards[0].shape[-1], rate(a.dtype, b.dtype)
+    mesh.devices.computed(lambda spec: product_time(spec, m, n, k, dtype, items))
     return _finish(a.with_buffers(layout, results, inner), wanted, reduce)
 
 
@@ -109,13 +96,20 @@ def conv2d(
             own_padding[dim - 1] = 0
         images = _with_borders(x, layout, windows)
 
-    results = mesh.allocate(layout, _FLOAT32)
-    convolve = partial(kernels.conv2d, threads=mesh.threads, cancel=mesh.cancel)
-    for image, weights, result in zip(images, w.shards, results, strict=True):
-        mesh.check_cancel()
-        if result.size:
-            operands = _widen(image), _widen(weights)
-            convolve(*operands, stride, own_padding, dilation=dilation, groups=groups, out=result)
+    summed, unreduced = (inner, ()) if reduce else ((), inner)
+    results = mesh.allocate(layout, _FLOAT32, unreduced)
+    convolve = partial(
+        kernels.conv2d,
+        stride=stride,
+        padding=own_padding,
+        dilation=dilation,
+        groups=groups,
+        threads=mesh.threads,
+        cancel=mesh.cancel,
+    )
+    left = Operand(images, x.layout.axes, inner=3, outer=0, outer_of_result=0)
+    right = Operand(w.shards, w.layout.axes, inner=2, outer=3, outer_of_result=3)
+    compute(mesh, convolve, left, right, results, summed)
     largest: Shape = results[0].shape
     size = math.prod(largest[:3]), largest[3] // groups, math.prod(w.shards[0].shape[:3])
     read, dtype = images[0].size + w.shards[0].size, rate(x.dtype, w.dtype)
@@ -123,9 +117,26 @@ def conv2d(
     return _finish(x.with_buffers(layout, results, inner), wanted, reduce)
 
 
-def _widen(operand: Buffer) -> NDArray[np.float32]:
-    """A bf16 operand as the float32 that the core multiplies, which loses nothing."""
-    return operand.astype(np.float32) if is_bf16(operand.dtype) else operand
+def _result_split(dims: Dimensions, a: BaseArray, b: BaseArray) -> Split:
+    """An axis splits one dimension at most. Items choose first, and then the larger operand."""
+    of_a = {dim: a.layout.split[own] for dim, own in dims.in_a.items()}
+    of_b = {dim: b.layout.split[own] for dim, own in dims.in_b.items()}
+    rows, columns = (dims.rows, of_a), (dims.columns, of_b)
+    by_size = (rows, columns) if math.prod(a.shape) >= math.prod(b.shape) else (columns, rows)
+    split: list[tuple[str, ...]] = [()] * len(dims.result)
+    for dimensions, offered in ((dims.items, of_a), (dims.items, of_b), *by_size):
+        for dim in dimensions:
+            if not split[dim]:
+                (split[dim],) = without((offered[dim],), *split)
+    return tuple(split)
+
+
+def _operand_split(
+    x: BaseArray, own: dict[int, int], result: Split, inner_dim: int, inner: tuple[str, ...]
+) -> Split:
+    """As the result is split. Where it is broadcast, every device needs its one matrix."""
+    axes = {own[dim]: result[dim] for dim in own} | {inner_dim: inner}
+    return tuple(axes.get(dim, ()) for dim in range(x.ndim))
 
 
 def _with_borders(
@@ -139,9 +150,10 @@ def _with_borders(
             start, count = made[dim].start * stride - padding, len(made[dim])
             box[dim] = range(start, start + (count - 1) * stride + span if count else start)
         boxes.append(tuple(box))
-    buffers = mesh.allocate(x.layout, x.dtype, boxes)
-    for buffer in buffers:
-        buffer.fill(0)
+    buffers = mesh.allocate(x.layout, x.dtype, boxes=boxes)
+    for device, buffer in enumerate(buffers):
+        if buffers.is_first(device):
+            buffer.fill(0)
     crossed, received = fetch(x, boxes, buffers)
     if crossed:
         route = mesh.route(crossed)
@@ -150,13 +162,13 @@ def _with_borders(
 
 
 def _finish(terms: Array, wanted: Split | None, reduce: bool) -> Array:
-    """Sum the terms, and scatter rather than replicate where the wanted sharding allows."""
+    """Hand out the sums, and scatter rather than replicate where the wanted sharding allows."""
     if reduce:
         for dim, axes in enumerate(wanted or ()):
             if scattered := tuple(axis for axis in axes if axis in terms.unreduced):
-                terms = reduce_scatter(terms, scattered, dim)
+                terms = scatter_total(terms, scattered, dim)
         if terms.unreduced:
-            terms = all_reduce(terms, terms.unreduced)
+            terms = replicate_total(terms)
     return terms if wanted is None else arrange(terms, wanted)
 
 
@@ -164,4 +176,6 @@ def _mesh_of_operands(*operands: BaseArray) -> BaseMesh:
     mesh = mesh_of(*operands)
     for operand in operands:
         operand.require_reduced("A product")
+        if operand.dtype.kind == "c":
+            raise TypeError(f"A product takes real numbers, not {operand}.")
     return mesh

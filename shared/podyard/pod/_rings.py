@@ -1,4 +1,4 @@
-"""The ring algorithms, on the buffers of one group of devices.
+"""The ring algorithm for a reduction, on the buffers of one group of devices.
 
 In a ring of N, piece i sets out from one member and is handed on N - 1 times. Taking the pieces one
 by one would be N * N small copies. But what a member hands to the next is always all the pieces
@@ -10,14 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from podyard.pod._devices import Buffer, Devices
-
-
-def ring_gather(devices: Devices, wholes: Sequence[Buffer], edges: Sequence[int]) -> None:
-    """Member i has `wholes[i][edges[i]:edges[i + 1]]`. Fill in the rest."""
-    for i in range(1, len(wholes)):
-        devices.send(wholes[i - 1][: edges[i]], wholes[i][: edges[i]])
-    for i in range(len(wholes) - 1):
-        devices.send(wholes[i - 1][edges[i + 1] :], wholes[i][edges[i + 1] :])
 
 
 def ring_reduce(
@@ -43,4 +35,5 @@ def ring_reduce(
 def _join(devices: Devices, arriving: Buffer, own: Buffer, combine: np.ufunc) -> None:
     """A running result reaches a member, and goes on with that member's term in it."""
     with np.errstate(all="ignore"):
-        devices.send(own, arriving, combine)
+        combine(own, arriving, out=arriving)
+    devices.moved(arriving.nbytes)

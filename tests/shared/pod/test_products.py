@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from meshes import assert_holds, meshes, seeds, shardings
 from podyard import pod
@@ -27,12 +28,15 @@ def convolved(x, w, stride, padding, dilation, groups):
     return np.concatenate([np.einsum("nhwcij,ijco->nhwo", *part) for part in parts], axis=3)
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(meshes(), sizes, sizes, sizes, st.booleans(), st.data())
 def test_matmul_is_numpys_for_any_sharding(mesh, m, n, k, spoiled, data):
-    forms = [((m, k), (k, n))] * 3 + [((k,), (k, n)), ((m, k), (k,)), ((k,), (k,))]
-    forms += [((3, m, k), (3, k, n)), ((2, 3, m, k), (2, 3, k, n))]
-    shapes = data.draw(st.sampled_from([*forms, ((3, m, k), (k, n)), ((2, 3, m, k), (k,))]))
+    stacks = mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=0, max_side=4)
+    over_a, over_b = data.draw(st.just([(), ()]) | stacks.map(lambda both: both.input_shapes))
+    shapes = (
+        data.draw(st.sampled_from([(*over_a, m, k)] * 3 + [(k,)])),
+        data.draw(st.sampled_from([(*over_b, k, n)] * 3 + [(k,)])),
+    )
     (a, left), (b, right) = (draw_operand(data, mesh, shape, spoiled) for shape in shapes)
     with np.errstate(invalid="ignore"):
         expected = np.asarray(a @ b)
@@ -78,6 +82,30 @@ def test_matmul_runs_only_the_collectives_that_it_needs(a, b, options, collectiv
     assert report.collectives == collectives
     assert (report.link_s > 0) == (report.bytes_moved > 0) == bool(collectives)
     assert report.modelled_s == pytest.approx(report.compute_s + report.link_s)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "sharding", "gathers"),
+    [
+        (((8, 6, 4), "x"), ((8, 4, 5), "x"), ("x", None, None), 0),
+        (((8, 1, 6, 4), "x"), ((2, 4, 5), "y"), ("x", "y", None, None), 0),
+        (((6, 4), "y"), ((8, 4, 5), "x"), ("x", "y", None), 0),
+        (((4,), None), ((8, 4, 5), "x"), ("x", None), 0),
+        (((1, 6, 4), "y"), ((8, 4, 5), "x"), ("x", None, None), 1),
+        (((6, 4), "x"), ((8, 4, 5), "x"), ("x", None, None), 1),
+    ],
+)
+def test_a_stack_stays_split(a, b, sharding, gathers):
+    mesh = pod.mesh(gpu="v5p-16", x=4, y=2)
+    left, right = (mesh.shard(np.ones(shape), axis) for shape, axis in (a, b))
+    assert (left @ right).sharding == sharding
+    assert mesh.report().collectives == ({"all-gather": gathers} if gathers else {})
+
+
+def test_complex_numbers_are_refused():
+    mesh = pod.mesh(gpu="l4:2", k=2)
+    with pytest.raises(TypeError, match="real numbers"):
+        mesh.shard(np.ones((9, 2), complex), None, "k") @ mesh.shard(np.ones((2, 9)), "k")
 
 
 def test_images_split_by_rows_exchange_only_their_borders():
