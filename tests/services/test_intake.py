@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from podyard import PodyardError
@@ -13,6 +14,7 @@ def product(a, b, gpu="l4"):
 
 
 NAP = {"kind": "sleep", "seconds": 1}
+DEEP = {"values": np.ones([1] * 33).tolist()}
 REFUSALS = {
     "an unknown GPU": ({"gpu": "h10", "task": NAP}, "unknown_gpu", "Did you mean 'h100'"),
     "no GPU": ({"task": NAP}, "bad_request", "'gpu' is missing"),
@@ -20,6 +22,18 @@ REFUSALS = {
     "more than the fleet has": ({"gpu": "t4:64", "task": NAP}, "never_fits", "t4"),
     "a zone without it": ({"gpu": "l4", "zone": "melbourne-a", "task": NAP}, "never_fits", "mel"),
     "shapes that do not multiply": (product([2, 3], [4, 5]), "bad_shape", "2x3"),
+    "stacks that do not broadcast": (product([2, 3, 4], [5, 4, 3]), "bad_shape", "2x3x4"),
+    "a stack too deep": (
+        {"gpu": "l4", "task": {"kind": "matmul", "a": DEEP, "b": DEEP}},
+        "bad_shape",
+        "33 dimensions",
+    ),
+    "a stack past counting": (product([2**30] * 32, [2**30]), "too_large", "any memory"),
+    "a stack past the device": (
+        product([100, 4000, 4000], [100, 4000, 1], "l4-fraction"),
+        "out_of_memory",
+        "A stack of 100 4000x1x4000",
+    ),
     "past the device": (product([40_000] * 2, [40_000, 1], "l4-fraction"), "out_of_memory", "GiB"),
     "past the worker": (product([70_000] * 2, [70_000, 1], "h100"), "out_of_memory", "real memory"),
     "past the worker, once sharded": (
@@ -65,6 +79,13 @@ def test_a_result_past_the_limit_of_a_file_is_refused():
     yard = VirtualYard(f"{SMALL_FLEET}[limits]\nfile_mib = 2048")
     with pytest.raises(PodyardError, match="2 GiB"):
         yard.ask(api.SUBMIT, **product([30_000, 1], [1, 30_000]))
+
+
+def test_a_broadcast_operand_takes_its_memory_once():
+    yard = VirtualYard()
+    # A copy of b for each of the 10,000 matrices would take 640 GB.
+    job = yard.ask(api.SUBMIT, **product([10_000, 1, 4000], [1, 4000, 4000], "l4-fraction"))
+    assert yard.job(job.id).state == "running"
 
 
 def test_the_default_limits():

@@ -41,6 +41,32 @@ def test_a_job_shards_itself_and_takes_the_time_that_was_estimated(yard, tmp_pat
     assert job["modelled_s"] == pytest.approx(estimate["modelled_s"])
 
 
+def test_a_stack_spreads_by_item_and_takes_the_time_that_was_estimated(yard, tmp_path):
+    a, b = rng.standard_normal((2, 8, 30, 20), "f"), rng.standard_normal((2, 8, 20, 10), "f")
+    options = "--gpu", "h100:8", "--dtype", "bf16"
+    job = yard.json("matmul", *saved(tmp_path, a=a, b=b), "-o", tmp_path / "c.npy", *options)
+    expected = as_bf16(a).astype("d") @ as_bf16(b)
+    np.testing.assert_allclose(np.load(tmp_path / "c.npy"), expected, atol=1e-4)
+    estimate = yard.json("estimate", "matmul", "30x10x20", "--items", "16", *options)
+    assert job["sharding"] == estimate["sharding"] == {"items": 8, "m": 1, "n": 1, "k": 1}
+    assert job["modelled_s"] == pytest.approx(estimate["modelled_s"])
+    assert yard.cli("verify", job["id"]).stdout.startswith("SIMULATED")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bf16"])
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((3, 1, 6, 9), (4, 9, 7)), ((9,), (4, 9, 7)), ((2, *[1] * 29, 6, 9), (3, 9, 7))],
+    ids=["broadcast", "a vector", "the deepest"],
+)
+async def test_one_device_takes_stacks(yard, tmp_path, a, b, dtype):
+    (left, a), (right, b) = seeded(a, 1), seeded(b, 2)
+    task = {"kind": "matmul", "a": left, "b": right, "dtype": dtype}
+    _, result = await run(yard, "l4", task, tmp_path)
+    expected = as_bf16(a) @ as_bf16(b) if dtype == "bf16" else a @ b
+    np.testing.assert_allclose(result, expected, atol=1e-4, strict=True)
+
+
 def test_conv2d_takes_groups_and_dilation(yard, tmp_path):
     x, w = rng.random((2, 19, 8, 6), "f"), rng.random((3, 2, 3, 4), "f")
     files = saved(tmp_path, x=x.transpose(0, 3, 1, 2), w=w.transpose(3, 2, 0, 1))
@@ -59,6 +85,14 @@ def test_conv2d_takes_groups_and_dilation(yard, tmp_path):
         ("l4:3", (900,), (900,)),
         ("l4:2", (0, 4), (4, 3)),
         ("l4:2", (3, 0), (0, 2)),
+        ("v5p-16", (12, 20, 9), (12, 9, 7)),
+        ("l4:2", (2, 5, 20, 9), (9, 7)),
+        ("l4:3", (20, 9), (4, 9, 7)),
+        ("h100:8", (2, 1, 3, 6, 9), (5, 3, 9, 7)),
+        ("l4:2", (9,), (2, 3, 9, 7)),
+        ("l4:2", (2, 3, 7, 9), (9,)),
+        ("l4:2", (0, 3, 4), (0, 4, 2)),
+        ("l4:2", (1, 3, 4), (0, 4, 2)),
     ],
 )
 async def test_any_product_runs_on_any_allocation(yard, tmp_path, gpu, a, b):

@@ -52,9 +52,9 @@ async def matmul(
     Parameters
     ----------
     a
-        An M x K matrix, or a vector.
+        An M x K matrix, a stack of them, or a vector.
     b
-        A K x N matrix, or a vector.
+        A K x N matrix, a stack of them, or a vector. Stacks are broadcast as in numpy.
     """
     task = {"kind": "matmul", "dtype": dtype}
     return await _compute(task, {"a": a, "b": b}, out, job, org, json)

@@ -39,7 +39,14 @@ _Estimate = dict[str, Any]
 
 @app.command(sort_key=0)
 def matmul(
-    shape: str, /, *, gpu: Gpus, dtype: Dtype = "bf16", fleet: Prices = None, json: Json = False
+    shape: str,
+    /,
+    *,
+    gpu: Gpus,
+    items: Count = 1,
+    dtype: Dtype = "bf16",
+    fleet: Prices = None,
+    json: Json = False,
 ) -> None:
     """A matrix product, sharded in the fastest way that fits.
 
@@ -49,11 +56,13 @@ def matmul(
     ----------
     shape
         MxNxK, for M x K by K x N.
+    items
+        For a stack by a stack, how many such products. A stack by one matrix is one tall product.
     dtype
         Of the operands. The result is float32.
     """
     m, n, k = sizes(shape, "MxNxK")
-    work = Product(m, n, k, dtype)
+    work = Product(m, n, k, dtype, items)
     _compare(gpu, fleet, json, lambda topology, spec: _kernel(work, topology, spec))
 
 
@@ -148,7 +157,7 @@ def _kernel(work: Work, topology: Topology, spec: Spec) -> tuple[Time, _Estimate
     """Its efficiency is against one device of the type that had the memory for all of it."""
     plan = best_plan(work, topology)
     one = topology_of(Ask(topology.ask.gpu))
-    alone_s, total_s = work.plan((1, 1, 1), one, spec).time.total_s, plan.time.total_s
+    alone_s, total_s = work.plan(next(work.choices(1)), one, spec).time.total_s, plan.time.total_s
     return plan.time, {
         "efficiency": alone_s / (topology.devices * total_s) if total_s else 1.0,
         "sharding": plan.mesh,

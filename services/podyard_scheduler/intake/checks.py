@@ -14,7 +14,7 @@ from podyard.hardware.names import ANY, NONE, Ask, parse_gpus
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import File, Instance, Materials, Operands
 from podyard.messages.requests import JobRequest
-from podyard.messages.tasks import Array, Command, Conv2d, Function, Kernel
+from podyard.messages.tasks import Array, Command, Conv2d, Function, Kernel, Matmul
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.storage.catalogue import Storage
 
@@ -22,6 +22,7 @@ _FLOAT = 4
 _NPY_HEADER = 128
 _BYTES_A_TAP = 24
 _MAX_EMPTY_SPAN = 2**31 - 1
+_MAX_NUMBERS = 2**63
 
 
 def read_gpus(names: str | tuple[str, ...] | None, fleet: Fleet) -> tuple[Ask, ...]:
@@ -93,7 +94,10 @@ def read_operands(
         if file:
             files[name] = file
     result = task.result_shape(found)
-    _check_spans({**found, "The result": result})
+    arrays = {**found, "The result": result}
+    _check_spans(arrays)
+    if isinstance(task, Matmul):
+        _check_numbers(arrays)
     device_bytes = _FLOAT * sum(map(math.prod, [*found.values(), result]))
     real_bytes = device_bytes + (_copies(task, found, result) if isinstance(task, Conv2d) else 0)
     return files, Operands(found, result, device_bytes, real_bytes)
@@ -117,6 +121,16 @@ def _check_spans(arrays: dict[str, Shape]) -> None:
                 Code.BAD_SHAPE,
                 f"{name} is {shapes.spell(shape)}. An empty array's other sizes may multiply to "
                 f"{_MAX_EMPTY_SPAN:,} at most.",
+            )
+
+
+def _check_numbers(arrays: dict[str, Shape]) -> None:
+    """The sizes of a deep stack can multiply to more than the performance model's floats hold."""
+    for name, shape in arrays.items():
+        if math.prod(shape) > _MAX_NUMBERS:
+            raise PodyardError(
+                Code.TOO_LARGE,
+                f"{name} is {shapes.spell(shape)}, which is more numbers than any memory holds.",
             )
 
 

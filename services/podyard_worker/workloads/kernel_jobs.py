@@ -15,10 +15,11 @@ from podyard import kernels, pod
 from podyard.base import npy
 from podyard.base.errors import PodyardError
 from podyard.base.shapes import Shape, spell
+from podyard.base.stacks import Dimensions
 from podyard.base.units import KIB, format_size
 from podyard.domain.payloads import INLINE_BYTES
 from podyard.hardware.model import format_time
-from podyard.hardware.plans import Convolution, Product, Work, best_plan, mesh_bytes, on_mesh
+from podyard.hardware.plans import Convolution, Plan, Product, Work, best_plan, mesh_bytes, on_mesh
 from podyard.hardware.topology import topology_of
 from podyard.messages.facts import RESULT_NAME, File, Operands
 from podyard.messages.tasks import TO_HWIO, TO_NCHW, TO_NHWC, Conv2d, Kernel
@@ -175,16 +176,11 @@ class KernelJob(Workload):
             cancel,
         )
         if isinstance(work, Product):
-            a, b = a.reshape(work.m, work.k), b.reshape(work.k, work.n)
-        left, right = (
-            mesh.shard(operand, *split, dtype=work.dtype)
-            for operand, split in zip((a, b), plan.operands, strict=True)
-        )
-        if isinstance(work, Product):
-            result = pod.matmul(left, right, out=plan.result)
+            _multiply(mesh, work, plan, a, b, out)
         else:
-            result = pod.conv2d(left, right, **work.options, out=plan.result)
-        result.numpy(out=out.reshape(result.shape))
+            x = mesh.shard(a, *plan.operands[0], dtype=work.dtype)
+            w = mesh.shard(b, *plan.operands[1], dtype=work.dtype)
+            pod.conv2d(x, w, **work.options, out=plan.result).numpy(out=out)
 
         report = mesh.report()
         self.modelled_s = report.modelled_s
@@ -206,3 +202,18 @@ class KernelJob(Workload):
         if dtype and self.task.dtype == "float32":
             self.say(f"note: {name} is {dtype}, and lost precision when rounded to float32")
         return array
+
+
+def _multiply(
+    mesh: pod.Mesh, work: Product, plan: Plan, a: _Floats, b: _Floats, out: _Floats
+) -> None:
+    """`out = a @ b`, in the plan's form: one stack of matrices by another of as many."""
+    a_order, b_order, out_order = Dimensions.of(a.shape, b.shape).orders()
+    (items, m, n, k), (a_split, b_split) = (work.items, work.m, work.n, work.k), plan.operands
+    left = mesh.shard(a.transpose(a_order).reshape(items, m, k), *a_split, dtype=work.dtype)
+    right = mesh.shard(b.transpose(b_order).reshape(items, k, n), *b_split, dtype=work.dtype)
+    result, target = pod.matmul(left, right, out=plan.result), out.transpose(out_order)
+    if target.flags.c_contiguous:
+        result.numpy(out=target.reshape(result.shape))
+    else:
+        target[...] = result.numpy().reshape(target.shape)

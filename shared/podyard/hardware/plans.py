@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from podyard.base.errors import Code, PodyardError
 from podyard.base.shapes import Pair, Shape, conv2d_shape, pair, spell
+from podyard.base.stacks import Dimensions
 from podyard.base.units import format_size
 from podyard.hardware.model import Time, collective_time, halo_time, product_time
 from podyard.hardware.names import Ask
@@ -20,8 +21,8 @@ from podyard.hardware.topology import Topology, remedy
 
 Split = tuple[tuple[str, ...], ...]
 """For each dimension of an array, the mesh axes that cut it, coarsest first."""
-Ways = tuple[int, int, int]
-"""The sizes of a plan's three mesh axes."""
+Ways = tuple[int, ...]
+"""The sizes of a plan's mesh axes."""
 
 _STAND_IN = SPECS["h100"]
 """Plans for a device of unknown speed are chosen as for this one, and their time is withheld."""
@@ -41,43 +42,80 @@ class Plan:
 
 
 class Product(NamedTuple):
-    """M x K by K x N."""
+    """M x K by K x N, for each of `items` pairs of matrices.
+
+    Its ways cut the items, M, N and K. Its plan shards items x M x K by items x K x N.
+    """
 
     m: int
     n: int
     k: int
     dtype: Dtype
+    items: int = 1
+    transposed: bool = False
+    """The arrays take that form only if their dimensions are put in another order."""
+
+    @classmethod
+    def of(cls, a: Shape, b: Shape, dtype: Dtype) -> "Product":
+        dims = Dimensions.of(a, b)
+        items, m, n = dims.counts(dims.result)
+        moved = (
+            [dim for dim in order if shape[dim] > 1]
+            for order, shape in zip(dims.orders(), (a, b, dims.result), strict=True)
+        )
+        return cls(m, n, a[-1], dtype, items, any(order != sorted(order) for order in moved))
 
     def __str__(self) -> str:
+        if self.items != 1:
+            return f"A stack of {self.items:,} {spell(self[:3])} {self.dtype} matmuls"
         return f"A {spell(self[:3])} {self.dtype} matmul"
+
+    @property
+    def copy_bytes(self) -> int:
+        """Transposing copies the whole arrays, one at a time."""
+        largest = max(self.m * self.k, self.k * self.n, self.m * self.n)
+        return 4 * self.items * largest if self.transposed else 0
 
     def least_bytes(self, devices: int) -> int:
         """No plan needs less of a device. Three blocks of a fixed product are least when equal."""
-        m, n, k, item = *self[:3], ITEM_BYTES[self.dtype]
-        equal_blocks = math.floor(3 * math.cbrt(4 * (item * m * n * k / devices) ** 2)) - 1
-        return max(equal_blocks, (item * (m + n) * k + 4 * m * n) // devices)
+        m, n, k, number = *self[:3], ITEM_BYTES[self.dtype]
+        volume = self.items * m * n * k / devices
+        equal_blocks = math.floor(3 * math.cbrt(4 * (number * volume) ** 2)) - 1
+        return max(equal_blocks, self.items * (number * (m + n) * k + 4 * m * n) // devices)
 
     def choices(self, devices: int) -> Iterator[Ways]:
-        return _triples(devices)
+        for by_item in _factors(devices) if self.items > 1 else [1]:
+            for ways in _triples(devices // by_item):
+                yield by_item, *ways
 
     def device_bytes(self, ways: Ways) -> int:
-        (m, n, k), item = map(_part, self[:3], ways), ITEM_BYTES[self.dtype]
-        operands = m * (k + _stored(k, ways[1])) + n * (k + _stored(k, ways[0]))
-        return item * operands + 4 * min(m, n) * (max(m, n) + _stored(max(m, n), ways[2]))
+        (items, m, n, k), (_, m_ways, n_ways, k_ways) = self._share(ways), ways
+        operands = m * (k + _stored(k, n_ways)) + n * (k + _stored(k, m_ways))
+        result = min(m, n) * (max(m, n) + _stored(max(m, n), k_ways))
+        return items * (ITEM_BYTES[self.dtype] * operands + 4 * result)
 
     def plan(self, ways: Ways, topology: Topology, spec: Spec) -> Plan:
-        (m, n, k), item = map(_part, self[:3], ways), ITEM_BYTES[self.dtype]
-        along_m, along_n, along_k = topology.lay(ways)
+        (items, m, n, k), number = self._share(ways), ITEM_BYTES[self.dtype]
+        _, along_m, along_n, along_k = topology.lay(ways)
+        mesh = dict(zip(("items", "m", "n", "k"), ways, strict=True))
+        stack: tuple[str, ...] = ("items",)
+        if self.items <= 1:
+            del mesh["items"]
+            stack = ()
         return Plan(
-            dict(zip("mnk", ways, strict=True)),
-            ((("m",), ("k", "n")), (("k", "m"), ("n",))),
-            (("m", "k"), ("n",)) if m >= n else (("m",), ("n", "k")),
-            collective_time(spec, "all-gather", item * m * k, along_n)
-            + collective_time(spec, "all-gather", item * k * n, along_m)
-            + product_time(spec, m, n, k, self.dtype)
-            + collective_time(spec, "reduce-scatter", 4 * m * n, along_k),
+            mesh,
+            ((stack, ("m",), ("k", "n")), (stack, ("k", "m"), ("n",))),
+            (stack, ("m", "k"), ("n",)) if m >= n else (stack, ("m",), ("n", "k")),
+            collective_time(spec, "all-gather", number * items * m * k, along_n)
+            + collective_time(spec, "all-gather", number * items * k * n, along_m)
+            + product_time(spec, m, n, k, self.dtype, items)
+            + collective_time(spec, "reduce-scatter", 4 * items * m * n, along_k),
             self.device_bytes(ways),
         )
+
+    def _share(self, ways: Ways) -> Shape:
+        """The fullest device's items, M, N and K."""
+        return tuple(map(_part, (self.items, self.m, self.n, self.k), ways))
 
 
 class _Share(NamedTuple):
@@ -186,9 +224,10 @@ def best_plan(work: Work, topology: Topology) -> Plan:
 
 
 def mesh_bytes(work: Work, topology: Topology) -> int:
-    """The real memory that simulating a plan takes, beside the whole operands and result: the
-    devices' buffers, and the copies made while one of them computes."""
-    return (topology.devices + 2) * best_plan(work, topology).device_bytes
+    """The most real memory that simulating a plan takes, beside the whole operands and result: the
+    devices' buffers if none were shared, and the copies made while one of them computes."""
+    buffers_bytes = (topology.devices + 2) * best_plan(work, topology).device_bytes
+    return buffers_bytes + (work.copy_bytes if isinstance(work, Product) else 0)
 
 
 def on_mesh(work: Work, devices: int) -> bool:
@@ -221,9 +260,14 @@ def _needed(work: Work, devices: int) -> int:
 
 def _triples(count: int) -> Iterator[Ways]:
     """Every way to write `count` as three factors, those with a large first one first."""
-    small = [factor for factor in range(1, math.isqrt(count) + 1) if count % factor == 0]
-    factors = sorted({*small, *(count // factor for factor in small)}, reverse=True)
+    factors = _factors(count)
     return ((a, b, count // (a * b)) for a in factors for b in factors if count % (a * b) == 0)
+
+
+def _factors(count: int) -> list[int]:
+    """The largest first."""
+    small = [factor for factor in range(1, math.isqrt(count) + 1) if count % factor == 0]
+    return sorted({*small, *(count // factor for factor in small)}, reverse=True)
 
 
 def _part(size: int, ways: int) -> int:

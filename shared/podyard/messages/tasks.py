@@ -1,12 +1,12 @@
 """What a job does."""
 
-import math
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
 from podyard.base import shapes
+from podyard.base.errors import Code, PodyardError
 from podyard.base.shapes import Shape
 from podyard.base.units import YEAR_S
 from podyard.hardware.plans import Convolution, Product
@@ -15,6 +15,8 @@ from podyard.hardware.specs import Dtype
 BASE_IMAGE = "python:base"
 OVERLAY_INPUT = "root"
 """A function's input of this name is copied over the top of its sandbox's file system."""
+MAX_DIMENSIONS = 32
+"""Of an operand. numpy broadcasts no more."""
 
 Digest = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 _Text = Annotated[str, Meta(max_length=255)]
@@ -35,7 +37,7 @@ class Array(Strict, frozen=True):
 
     values: list[Any] | None = None
     file: Digest | None = None
-    shape: Annotated[tuple[_Size, ...], Meta(max_length=8)] | None = None
+    shape: Annotated[tuple[_Size, ...], Meta(max_length=MAX_DIMENSIONS)] | None = None
     seed: Annotated[int, Meta(ge=0)] | None = None
 
     def __post_init__(self) -> None:
@@ -70,12 +72,17 @@ class Matmul(_Task, frozen=True, tag="matmul"):
         return {"a": self.a, "b": self.b}
 
     def result_shape(self, operands: dict[str, Shape]) -> Shape:
+        for name, shape in operands.items():
+            if len(shape) > MAX_DIMENSIONS:
+                raise PodyardError(
+                    Code.BAD_SHAPE,
+                    f"{name} has {len(shape)} dimensions, and may have up to {MAX_DIMENSIONS}.",
+                )
         return shapes.matmul_shape(operands["a"], operands["b"])
 
     def work(self, operands: dict[str, Shape]) -> Product:
         """Its sizes, as the performance model takes them. A vector is one row or one column."""
-        a, b = operands["a"], operands["b"]
-        return Product(math.prod(a[:-1]), math.prod(b[1:]), b[0], self.dtype)
+        return Product.of(operands["a"], operands["b"], self.dtype)
 
 
 class Conv2d(_Task, frozen=True, tag="conv2d"):

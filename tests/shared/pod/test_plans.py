@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from podyard import pod
 from podyard.hardware.names import parse_gpu
-from podyard.hardware.plans import Convolution, Product
+from podyard.hardware.plans import Convolution, Product, best_plan
 from podyard.hardware.topology import topology_of
 
 topologies = (
@@ -33,11 +33,34 @@ def carry_out(data, work, topology, shapes, compute):
     return plan, mesh.report()
 
 
-@given(topologies, sizes, sizes, sizes, dtypes, st.data())
-def test_a_products_plan(topology, m, n, k, dtype, data):
-    work, shapes = Product(m, n, k, dtype), [(m, k), (k, n)]
+@given(topologies, st.sampled_from([1, 1, 2, 7, 16]), sizes, sizes, sizes, dtypes, st.data())
+def test_a_products_plan(topology, items, m, n, k, dtype, data):
+    work, shapes = Product(m, n, k, dtype, items), [(items, m, k), (items, k, n)]
     plan, report = carry_out(data, work, topology, shapes, lambda a, b, c: pod.matmul(a, b, out=c))
     assert report.modelled_s == pytest.approx(plan.time.total_s)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "product"),
+    [
+        ((6, 4), (4, 5), Product(6, 5, 4, "bf16")),
+        ((2, 3, 6, 4), (2, 3, 4, 5), Product(6, 5, 4, "bf16", items=6)),
+        ((2, 3, 6, 4), (4, 5), Product(36, 5, 4, "bf16")),
+        ((2, 3, 6, 4), (1, 4, 5), Product(36, 5, 4, "bf16")),
+        ((2, 3, 6, 4), (4,), Product(36, 1, 4, "bf16")),
+        ((2, 3, 6, 4), (2, 1, 4, 5), Product(18, 5, 4, "bf16", items=2)),
+        ((6, 4), (3, 4, 5), Product(6, 15, 4, "bf16", transposed=True)),
+        ((4,), (3, 4, 5), Product(1, 15, 4, "bf16", transposed=True)),
+        ((2, 3, 6, 4), (3, 4, 5), Product(12, 5, 4, "bf16", items=3, transposed=True)),
+    ],
+)
+def test_a_broadcast_operand_is_counted_once(a, b, product):
+    assert Product.of(a, b, "bf16") == product
+
+
+def test_a_stack_spreads_by_item_and_needs_no_links():
+    plan = best_plan(Product(128, 128, 64, "bf16", items=96), topology_of(parse_gpu("h100:8")))
+    assert (plan.mesh, plan.time.link_s) == ({"items": 8, "m": 1, "n": 1, "k": 1}, 0)
 
 
 @given(topologies, st.integers(3, 40), st.integers(1, 2), st.sampled_from([1, 4]), st.data())
