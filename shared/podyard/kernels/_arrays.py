@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from podyard.kernels._target import LINE
 
 Floats = NDArray[np.float32]
 
-_FLOAT32 = np.dtype(np.float32)
-_WORTH_ALIGNING = 16_384
+FLOAT32 = np.dtype(np.float32)
+_WORTH_ALIGNING = 32_768
 # The field that numpy's C API calls `PyArray_DATA` is the first after the object's header. Three
 # of `array.ctypes.data` would take longer than all the rest of a small product.
 _DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
@@ -25,11 +27,11 @@ _DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 def operand(value: ArrayLike, name: str) -> Floats:
     """`value` as aligned, native float32 in any order; a copy only if it is not that already."""
     array = np.asarray(value)
-    if array.dtype is _FLOAT32 and array.flags.aligned:
+    if array.dtype is FLOAT32 and array.flags.aligned:
         return array
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}, but the kernels take real numbers.")
-    return array.astype(_FLOAT32, copy=not array.flags.aligned)
+    return array.astype(FLOAT32, copy=not array.flags.aligned)
 
 
 def biases(value: ArrayLike, count: int, of: str) -> Floats:
@@ -38,19 +40,22 @@ def biases(value: ArrayLike, count: int, of: str) -> Floats:
     if array.shape == (count,):
         return np.ascontiguousarray(array)
     if math.prod(array.shape[:-1]) == 1 and array.size in (1, count):
-        return np.full(count, array.reshape(-1), _FLOAT32)
+        return np.full(count, array.reshape(-1), FLOAT32)
     raise ShapeError(
         Code.BAD_SHAPE,
         f"bias is {spell(array.shape)}, but must be a row with one number for each {of}: {count}.",
     )
 
 
-def new_result(shape: Shape) -> Floats:
-    return np.empty(shape, _FLOAT32) if math.prod(shape) < _WORTH_ALIGNING else aligned(shape)
+def allocator(shape: Shape) -> Callable[[], Floats]:
+    """Makes results of this shape."""
+    if math.prod(shape) < _WORTH_ALIGNING:
+        return partial(np.empty, shape, FLOAT32)
+    return partial(aligned, shape)
 
 
 def given_result(out: Floats, shape: Shape, *operands: Floats | None) -> Floats:
-    fits = isinstance(out, np.ndarray) and out.shape == shape and out.dtype == _FLOAT32
+    fits = isinstance(out, np.ndarray) and out.shape == shape and out.dtype == FLOAT32
     if not (fits and out.flags.carray):
         raise ValueError(f"out must be a writable, C-ordered float32 array of {spell(shape)}.")
     for other in operands:
@@ -61,8 +66,8 @@ def given_result(out: Floats, shape: Shape, *operands: Floats | None) -> Floats:
 
 def aligned(shape: Shape) -> Floats:
     """Starts on a cache line. numpy's own arrays seldom do, so each wide store would touch two."""
-    buffer = np.empty(math.prod(shape) + LINE, _FLOAT32)
-    return np.ndarray(shape, _FLOAT32, buffer, -address(buffer) % LINE * 4)
+    buffer = np.empty(math.prod(shape) + LINE, FLOAT32)
+    return np.ndarray(shape, FLOAT32, buffer, -address(buffer) % LINE * 4)
 
 
 def address(array: NDArray[Any]) -> int:

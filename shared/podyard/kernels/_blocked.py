@@ -7,11 +7,12 @@ from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, w
 from podyard.kernels._compile import reader, routine
 from podyard.kernels._finish import Finish, finish_from
 from podyard.kernels._job import Job, Stack
-from podyard.kernels._moves import pack_panels, transpose
+from podyard.kernels._moves import pack_panels
 from podyard.kernels._problems import Product
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import ROWS, Matrix, Panels, Windows, panel_width, sweep
+from podyard.kernels._transpose import transpose
 from podyard.kernels._weights import PanelForm
 
 _DEPTH = 512
@@ -45,6 +46,12 @@ class _Plan(NamedTuple):
 _read = reader(_Plan)
 
 
+def lies_ready(product: Product) -> bool:
+    """Whether the tile can read B as it is, as fast as if it were packed."""
+    is_small = product.k * max(abs(product.b_stride), product.n) <= _IN_PLACE
+    return is_small and not product.b_turned and product.n % LANES == 0
+
+
 def blocked(product: Product, stack: Stack, threads: int, form: PanelForm | None = None) -> Job:
     """With a `form`, the job is to be given B in it."""
     m, n, k = product[:3]
@@ -60,7 +67,7 @@ def blocked(product: Product, stack: Stack, threads: int, form: PanelForm | None
         overhead=(4 if form else 12, 4 + 12 * product.a_turned),
         threads=stack.threads_each(threads),
     )
-    in_place = not (product.b_turned or n % LANES) and k * abs(product.b_stride) <= _IN_PLACE
+    in_place = lies_ready(product)
     if form:
         product, gap = product._replace(b_stride=panel), form.gap
     else:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.base.shapes import Pair, pair
-from podyard.kernels import _planar, _winograd
-from podyard.kernels._arrays import Floats, biases, given_result, new_result, operand
-from podyard.kernels._direct import direct
+from podyard.kernels import _depthwise, _direct, _planar, _winograd
+from podyard.kernels._arrays import Floats, allocator, biases, given_result, operand
 from podyard.kernels._finish import finish_in_place
 from podyard.kernels._job import Cancel, Job
 from podyard.kernels._matmul import choose
@@ -62,7 +61,7 @@ def conv2d(
     if bias is not None:
         bias = biases(bias, layer.filters, "filter")
     y = (
-        new_result(layer.shape)
+        allocator(layer.shape)()
         if out is None
         else given_result(out, layer.shape, images, weights, bias)
     )
@@ -85,20 +84,28 @@ def conv2d(
 
 def route(layer: Layer, is_packed: bool, winograd: bool, threads: int | None) -> Route:
     threads = thread_limit(threads)
-    n, k = layer.filters // layer.groups, math.prod(layer.window) * layer.group_channels
-    if layer.is_pointwise and n > 1 and k > 1:
+    if winograd and _winograd.suits(layer):
+        return Route(*_winograd.winograd(layer, threads, is_packed))
+    n, k = layer.group_filters, math.prod(layer.window) * layer.group_channels
+    if layer.is_pointwise:
         product = Product(layer.pixels, n, k, a_stride=k, a_turned=0, b_stride=n, b_turned=0)
         chosen = choose(layer.shape, product, [], is_packed, threads)
         assert chosen.job and not chosen.flipped
         return Route(chosen.job, chosen.form)
-    if winograd and _winograd.suits(layer):
-        return Route(*_winograd.winograd(layer, threads, is_packed))
-    if _planar.suits(layer):
+    costs = {_direct: _direct.cost(layer), _planar: _planar.cost(layer)}
+    if _depthwise.suits(layer):
+        costs[_depthwise] = _depthwise.cost(layer)
+    cheapest = min(costs, key=costs.__getitem__)
+    import os
+
+    if force := os.environ.get("XP"):
+        cheapest = globals()[force]
+    if cheapest is _depthwise:
+        return Route(_depthwise.depthwise(layer, threads))
+    if cheapest is _planar:
         return Route(_planar.planar(layer, threads))
-    if is_packed and not layer.depthwise:
-        form = PanelForm(k, n, panel_width(n), layer.groups)
-        return Route(direct(layer, threads, form), form)
-    return Route(direct(layer, threads))
+    form = PanelForm(k, n, panel_width(n), layer.groups) if is_packed else None
+    return Route(_direct.direct(layer, threads, form), form)
 
 
 _remembered = lru_cache(maxsize=256)(route)

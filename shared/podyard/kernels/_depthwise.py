@@ -1,67 +1,263 @@
-"""The arithmetic of a depthwise filter. Each channel has its own, so vectors run along channels."""
+"""Depthwise convolution. Each channel has its own filter, so vectors run along the channels.
 
-from podyard.kernels._compile import emitted
+The image is read where it lies. For each strip of outputs, a table lists the address of every pixel
+that the strip reads, with a pixel of zeros for the padding, and that table then serves all channels.
+
+Taps that meet only padding are passed over, which for a large filter on a small image is most of
+them. That is not done if a weight is not finite, since zero times it is not zero.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard.kernels._atomics import peek
+from podyard.kernels._blocks import pieces, round_up, worth
+from podyard.kernels._compile import emitted, reader, routine
 from podyard.kernels._finish import Finish, finish_columns
-from podyard.kernels._ir import Emitter, Int, Mask, Sum
-from podyard.kernels._tile import Matrix, Windows
+from podyard.kernels._ir import WORD, Emitter, Int, Sum, Word
+from podyard.kernels._job import Job
+from podyard.kernels._moves import clear
+from podyard.kernels._problems import Layer
+from podyard.kernels._target import LANES, LINE
+from podyard.kernels._threads import Call
 
-STRIP = 7
-"""Pixels at once. Their sums, their inputs and one vector of weights fit in sixteen registers."""
+_STRIPS = 8, 7, 4
+"""How many outputs of a row may be computed at once."""
+_SHARED_TAPS = 3
+"""So many taps side by side share their inputs, at the strides of `_SHARING`."""
+_SHARING = 1, 2
+_WORK = 2**24
+"""About the most multiply-adds in a task."""
+
+
+class _Plan(NamedTuple):
+    """It is followed by the column of each input of a strip, counted from its first window's."""
+
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    above: int
+    beside: int
+    taps_down: int
+    taps_across: int
+    stride_down: int
+    stride_across: int
+    dilation_down: int
+    dilation_across: int
+    strip: int
+    strips_across: int
+    strips: int
+    task_strips: int
+    sharing: int
+    """The stride if neighbouring taps share inputs. If zero, each tap lists its own."""
+    inputs: int
+    """Of a strip, in one row."""
+    zeros_at: int
+    waste_at: int
+    table_at: int
+
+
+_read = reader(_Plan)
+_COLUMNS_AT = WORD * len(_Plan._fields)
+
+
+def suits(layer: Layer) -> bool:
+    return layer.groups == layer.channels == layer.filters >= LANES
+
+
+def cost(layer: Layer) -> float:
+    """In multiply-adds of a vector."""
+    strip, taps = _strip(layer), math.prod(layer.window)
+    strips = layer.images * layer.out_height * pieces(layer.out_width, strip)
+    return strips * (pieces(layer.channels, LANES) + 1) * max(strip, 6) * (1.2 * taps + 2)
+
+
+def _strip(layer: Layer) -> int:
+    return min(_STRIPS, key=lambda strip: pieces(layer.out_width, strip) * max(strip, 6))
+
+
+def depthwise(layer: Layer, threads: int) -> Job:
+    strip, taps, stride = _strip(layer), layer.window[1], layer.stride[1]
+    sharing = stride if stride in _SHARING and layer.dilation[1] == 1 and taps >= stride else 0
+    if sharing:
+        columns = np.arange((strip - 1) * stride + taps)
+    else:
+        columns = np.add.outer(np.arange(taps) * layer.dilation[1], np.arange(strip) * stride)
+    across = pieces(layer.out_width, strip)
+    strips = layer.images * layer.out_height * across
+    threads = worth(threads, 4 * layer.multiply_adds)
+    tasks = round_up(pieces(layer.multiply_adds, _WORK), threads)
+    task_strips = max(pieces(strips, tasks), min(16, pieces(strips, threads)))
+    room = round_up(layer.channels, LINE)
+    zeros_at = math.prod(layer.window) * room
+    plan = _Plan(
+        height=layer.height,
+        width=layer.width,
+        channels=layer.channels,
+        out_height=layer.out_height,
+        out_width=layer.out_width,
+        above=layer.padding[0],
+        beside=layer.padding[1],
+        taps_down=layer.window[0],
+        taps_across=taps,
+        stride_down=layer.stride[0],
+        stride_across=stride,
+        dilation_down=layer.dilation[0],
+        dilation_across=layer.dilation[1],
+        strip=strip,
+        strips_across=across,
+        strips=strips,
+        task_strips=task_strips,
+        sharing=sharing,
+        inputs=columns.size,
+        zeros_at=zeros_at,
+        waste_at=zeros_at + room,
+        table_at=zeros_at + 2 * room,
+    )
+    return Job(
+        _depthwise,
+        plan,
+        tasks=pieces(strips, task_strips),
+        threads=threads,
+        scratch=plan.table_at + WORD * (layer.window[0] * columns.size + LANES),
+        table=columns.ravel(),
+    )
+
+
+class _Taps(NamedTuple):
+    """The rectangle of a filter that a strip uses."""
+
+    top: Word
+    bottom: Word
+    left: Word
+    right: Word
+
+
+@routine
+def _depthwise(call: Call, task: int) -> int:
+    p = _read(call.plan)
+    zeros, table = call.scratch + p.zeros_at, call.scratch + p.table_at
+    clear(zeros, p.waste_at - p.zeros_at)
+    finite = _pack_filters(call.scratch, call.b, p.taps_down * p.taps_across, p.channels)
+    first = task * p.task_strips
+    line, across = divmod(first, p.strips_across)
+    image, row = divmod(line, p.out_height)
+    for _ in range(min(p.task_strips, p.strips - first)):
+        if peek(call.flag, 0):
+            break
+        left = across * p.strip
+        count = min(p.strip, p.out_width - left)
+        top, column = row * p.stride_down - p.above, left * p.stride_across - p.beside
+        taps = _Taps(0, p.taps_down, 0, p.taps_across)
+        if finite:
+            last = column + (count - 1) * p.stride_across
+            down = _inside(top, top, p.height, p.taps_down, p.dilation_down)
+            along = _inside(column, last, p.width, p.taps_across, p.dilation_across)
+            taps = _Taps(down.start, down.stop, along.start, along.stop)
+        for i in range(taps.top, taps.bottom):
+            source = top + i * p.dilation_down
+            pixels = call.a + (image * p.height + source) * p.width * p.channels
+            width = p.width if 0 <= source < p.height else 0
+            entries = table + WORD * i * p.inputs
+            _list_inputs(p, entries, call.plan + _COLUMNS_AT, pixels, width, column, zeros)
+        target = call.c + ((image * p.out_height + row) * p.out_width + left) * p.channels
+        _filter_strip(p, call.scratch, taps, target, count, Finish(call.bias, call.relu))
+        across += 1
+        if across == p.strips_across:
+            across, row = 0, row + 1
+            if row == p.out_height:
+                row, image = 0, image + 1
+    return 0
+
+
+class _Range(NamedTuple):
+    start: Word
+    stop: Word
 
 
 @emitted
-def filter_strip(
-    emit: Emitter,
-    x: Windows,
-    w: Int,
-    y: Matrix,
-    first: Int,
-    last: Int,
-    row_taps: Int,
-    finish: Finish,
+def _inside(emit: Emitter, first: Int, last: Int, size: Int, taps: Int, dilation: Int) -> _Range:
+    """The taps along one side that fall in the image, for windows from `first` to `last`."""
+    before, room = (last < 0).pick(last * -1, 0), (first < size).pick(size - first, 0)
+    start, stop = ((each + dilation - 1) // dilation for each in (before, room))
+    return _Range(start, stop.at_most(taps))
+
+
+@emitted
+def _list_inputs(
+    emit: Emitter, p: _Plan, table: Int, columns: Int, row: Int, width: Int, first: Int, zeros: Int
 ) -> None:
-    """Pixels past `last` repeat it. `row_taps` is the filter's width, or zero if it has a stride
-    or a dilation across."""
-    channels, pixels = y.stride, [(first + i).at_most(last) for i in range(STRIP)]
-    corners = [x.at + emit.word(x.corners, pixel) for pixel in pixels]
-    side_by_side = (first + (STRIP - 2) < last) & (corners[-1] - corners[0]).equals(
-        (STRIP - 1) * channels
-    )
-    for sliding in emit.either(side_by_side & (row_taps >= 1)):
-        for channel, mask in emit.vectors(channels):
-            sums, weights = [Sum(emit) for _ in pixels], Matrix(w + channel, channels)
-            if sliding:
-                _slide(emit, x._replace(at=corners[0] + channel), weights, row_taps, sums, mask)
-            else:
-                _gather(emit, x, [corner + channel for corner in corners], weights, sums, mask)
-            finish_columns(emit, finish, [(sums, channel, mask)])
-            for pixel, total in zip(pixels, sums, strict=True):
-                emit.store(total.value, y.at + pixel * channels, channel, mask)
+    """In bytes, so that they are ready to use."""
+    for entry in emit.loop(p.inputs):
+        column = first + emit.word(columns, entry)
+        emit.set_word(table, entry, column.within(width).pick(row + column * p.channels, zeros) * 4)
 
 
-def _gather(
-    emit: Emitter, x: Windows, corners: list[Int], w: Matrix, sums: list[Sum], mask: Mask
+@emitted
+def _pack_filters(emit: Emitter, target: Int, w: Int, taps: Int, channels: Int) -> Int:
+    """Put the taps of each vector of channels together. Returns 1 if all are finite."""
+    poison = Sum(emit)
+    for tap in emit.loop(taps):
+        for start in emit.loop(channels, LANES):
+            weights = emit.load(w + tap * channels, start.at_most(channels - LANES))
+            emit.store(weights, target + tap * LANES, start * taps)
+            poison.value = emit.poisoned(poison.value, weights)
+    return emit.is_clean(poison.value)
+
+
+@emitted
+def _filter_strip(
+    emit: Emitter, p: _Plan, scratch: Int, taps: _Taps, target: Int, count: Int, finish: Finish
 ) -> None:
-    for tap in emit.loop(x.depth):
-        weights, offset = emit.load(w.at, tap * w.stride, mask), emit.word(x.offsets, tap)
-        for corner, total in zip(corners, sums, strict=True):
-            total.add_product(emit.load(corner, offset, mask), weights)
+    """Where channels end short of a whole vector, the last is moved back over the one before."""
+    for strip in _STRIPS:
+        with emit.when(p.strip.equals(strip)):
+            waste = scratch + p.waste_at
+            pixels = [(count >= i + 1).pick(target + i * p.channels, waste) for i in range(strip)]
+            for start in emit.loop(p.channels, LANES):
+                channel, sums = start.at_most(p.channels - LANES), [Sum(emit) for _ in pixels]
+                for down in emit.loop(taps.bottom - taps.top):
+                    row = taps.top + down
+                    inputs = scratch + p.table_at + row * p.inputs * WORD
+                    weights = scratch + (start * p.taps_down + row * LANES) * p.taps_across
+                    _add_row(emit, p, taps, _Row(inputs, weights, channel), sums)
+                finish_columns(emit, finish, [(sums, channel, None)])
+                for pixel, total in zip(pixels, sums, strict=True):
+                    emit.store(total.value, pixel, channel)
 
 
-def _slide(
-    emit: Emitter, x: Windows, w: Matrix, row_taps: Int, sums: list[Sum], mask: Mask
-) -> None:
-    """The same sums in the same order, but each pixel hands its input on to the one before it."""
-    held = [Sum(emit) for _ in sums[1:]]
-    for first_tap in emit.loop(x.depth, row_taps):
-        row = x.at + emit.word(x.offsets, first_tap)
-        for i, each in enumerate(held):
-            each.value = emit.load(row, i * w.stride, mask)
-        for tap in emit.loop(row_taps):
-            weights = emit.load(w.at, (first_tap + tap) * w.stride, mask)
-            inputs = [each.value for each in held]
-            inputs.append(emit.load(row, (tap + len(held)) * w.stride, mask))
-            for vector, total in zip(inputs, sums, strict=True):
-                total.add_product(vector, weights)
-            for each, vector in zip(held, inputs[1:], strict=True):
-                each.value = vector
+class _Row(NamedTuple):
+    """What one row of the filters needs, for one vector of channels."""
+
+    inputs: Int
+    weights: Int
+    channel: Int
+
+
+def _add_row(emit: Emitter, p: _Plan, taps: _Taps, row: _Row, sums: list[Sum]) -> None:
+    def add(first: Int, count: int, entry: Int, stride: int) -> None:
+        """Each input is loaded once, and added to every sum that one of the taps takes it to."""
+        weights = [emit.load(row.weights + first * LANES, j * LANES) for j in range(count)]
+        inputs = row.inputs + entry * WORD
+        for place in range((len(sums) - 1) * stride + count):
+            uses = [(j, (place - j) // stride) for j in range(count) if (place - j) % stride == 0]
+            if uses := [(j, pixel) for j, pixel in uses if 0 <= pixel < len(sums)]:
+                vector = emit.load_listed(inputs, place, row.channel)
+                for j, pixel in uses:
+                    sums[pixel].add_product(vector, weights[j])
+
+    count = (taps.left < taps.right).pick(taps.right - taps.left, 0)
+    shared = count // _SHARED_TAPS * _SHARED_TAPS
+    for stride in _SHARING:
+        with emit.when(p.sharing.equals(stride)):
+            for tap in emit.loop(shared, _SHARED_TAPS):
+                add(taps.left + tap, _SHARED_TAPS, taps.left + tap, stride)
+            for tap in emit.loop(count - shared):
+                add(taps.left + shared + tap, 1, taps.left + shared + tap, stride)
+    with emit.when(p.sharing.equals(0)):
+        for tap in emit.loop(count):
+            add(taps.left + tap, 1, (taps.left + tap) * len(sums), 1)

@@ -5,6 +5,7 @@ HWIO weights are already a K x N matrix. A task pads only the band of the image 
 its own scratch memory.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,12 @@ from numpy.typing import NDArray
 from podyard.kernels._atomics import peek, poke
 from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
 from podyard.kernels._compile import reader, routine
-from podyard.kernels._depthwise import STRIP, filter_strip
 from podyard.kernels._finish import Finish, finish_from
 from podyard.kernels._ir import WORD
 from podyard.kernels._job import Job
 from podyard.kernels._moves import clear, copy, pack_panels
 from podyard.kernels._problems import Layer
-from podyard.kernels._target import L2, LINE
+from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import ROWS, Matrix, Panels, Windows, panel_width, sweep
 from podyard.kernels._weights import PanelForm
@@ -58,13 +58,20 @@ class _Plan(NamedTuple):
     corners_at: int
     band_at: int
     """Zero if there is no padding."""
-    row_taps: int
     group_gap: int
     """Between the groups' weights if they are packed, and zero if not."""
 
 
 _read = reader(_Plan)
 _OFFSETS_AT = WORD * len(_Plan._fields)
+
+
+def cost(layer: Layer) -> float:
+    """In multiply-adds of a vector."""
+    k, vectors = math.prod(layer.window) * layer.group_channels, pieces(layer.group_filters, LANES)
+    ragged = 8 if layer.group_filters % LANES else 0
+    a_pixel = k * max(vectors, 1.5) + 6 * vectors + 4 + ragged
+    return round_up(layer.pixels, ROWS) * layer.groups * a_pixel * (1.2 if layer.groups > 1 else 1)
 
 
 def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
@@ -76,25 +83,25 @@ def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
     reach = int(offsets[-1]) + 1 + channels - layer.group_channels
     depth = even_step(len(offsets), _DEPTH)
 
-    n = layer.filters // layer.groups
+    n = layer.group_filters
     panel = panel_width(n)
     most = _PIXELS
     if above or beside or layer.groups > 1:
         # The band should stay in L2, unless it would then be mostly overlap with the next.
         floats_a_pixel = pieces(steps[0], layer.out_width)
         most = max(min(most, L2 // 4 // floats_a_pixel), reach // floats_a_pixel)
-        most = max(most, 4 * STRIP if layer.depthwise else 64 * ROWS)
-    threads = worth(threads, layer.multiply_adds * (4 if layer.depthwise else 1))
+        most = max(most, 64 * ROWS)
+    threads = worth(threads, layer.multiply_adds)
     task_pixels, task_filters, tasks = grid(
         (layer.pixels, n),
         (most, L2 // 2 // depth),
-        (STRIP if layer.depthwise else ROWS, panel),
+        (ROWS, panel),
         (12, 4),
         threads,
     )
 
     gap = form.gap if form else spaced(panel * depth)
-    corners_at = 0 if layer.depthwise or form else task_filters // panel * gap
+    corners_at = 0 if form else task_filters // panel * gap
     band_at = corners_at + round_up(WORD * task_pixels, LINE)
     first = np.arange(0, layer.pixels, task_pixels)
     ends = np.stack([first, np.minimum(first + task_pixels, layer.pixels) - 1])
@@ -102,16 +109,34 @@ def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
     corners = image * padded_height * row_length + row * steps[0] + column * steps[1]
     band = int((corners[1] - corners[0]).max()) + reach if above or beside else 0
 
-    sliding = layer.stride[1] == layer.dilation[1] == 1
     plan = _Plan(
-        *(layer.height, layer.width * channels, above, beside * channels),
-        *(padded_height, row_length, layer.out_height, layer.out_width, *steps, reach),
-        *(layer.pixels, layer.filters, layer.groups, layer.group_channels, len(offsets), depth),
-        *(task_pixels, task_filters, pieces(n, task_filters), panel, gap),
-        *(corners_at, band and band_at, layer.window[1] * sliding, form.matrix_gap if form else 0),
+        height=layer.height,
+        row_length=layer.width * channels,
+        above=above,
+        beside=beside * channels,
+        padded_height=padded_height,
+        padded_row_length=row_length,
+        out_height=layer.out_height,
+        out_width=layer.out_width,
+        step_down=steps[0],
+        step_across=steps[1],
+        reach=reach,
+        pixels=layer.pixels,
+        filters=layer.filters,
+        groups=layer.groups,
+        group_channels=layer.group_channels,
+        k=len(offsets),
+        depth=depth,
+        task_pixels=task_pixels,
+        task_filters=task_filters,
+        across=pieces(n, task_filters),
+        panel=panel,
+        panel_gap=gap,
+        corners_at=corners_at,
+        band_at=band_at if band else 0,
+        group_gap=form.matrix_gap if form else 0,
     )
-    kernel = _depthwise if layer.depthwise else _direct
-    return Job(kernel, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=offsets)
+    return Job(_direct, plan, tasks=tasks, threads=threads, scratch=band_at + band, table=offsets)
 
 
 def _offsets(layer: Layer, row_length: int) -> NDArray[np.intp]:
@@ -147,21 +172,6 @@ def _direct(call: Call, task: int) -> int:
                 windows = Windows(source, 0, corners + WORD * done, offsets, depth)
                 block = Matrix(call.c + (first + done) * p.filters + column, p.filters)
                 sweep(windows, panels, block, min(_PIXELS, count - done), width, start, finish)
-    return 0
-
-
-@routine
-def _depthwise(call: Call, task: int) -> int:
-    p = _read(call.plan)
-    first = task * p.task_pixels
-    count = min(p.task_pixels, p.pixels - first)
-    x = _prepare(call.plan, call.a, first, count, call.scratch)
-    windows = Windows(x, 0, call.scratch + p.corners_at, call.plan + _OFFSETS_AT, p.k)
-    block, finish = Matrix(call.c + first * p.filters, p.filters), Finish(call.bias, call.relu)
-    for pixel in range(0, count, STRIP):
-        if peek(call.flag, 0):
-            break
-        filter_strip(windows, call.b, block, pixel, count - 1, p.row_taps, finish)
     return 0
 
 

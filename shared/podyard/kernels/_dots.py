@@ -9,11 +9,11 @@ from podyard.kernels._compile import emitted, reader, routine
 from podyard.kernels._finish import Finish, finish_columns, finish_from
 from podyard.kernels._ir import Emitter, Int, Sum
 from podyard.kernels._job import Job, Stack
-from podyard.kernels._moves import transpose
 from podyard.kernels._problems import Product
 from podyard.kernels._target import LANES, REGISTERS
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import Matrix
+from podyard.kernels._transpose import transpose
 
 _ROWS = 4
 _COLUMNS = 4 if REGISTERS == 32 else 3

@@ -24,6 +24,16 @@ def finish_from(emit: Emitter, finish: Finish, column: Int, is_last: Int) -> Fin
     return Finish(bias, due.pick(finish.relu, 0))
 
 
+@emitted
+def write_finished(emit: Emitter, target: Int, sums: Int, count: Int, finish: Finish) -> None:
+    """Copy out a row of sums, which is read to a whole vector."""
+    for column, mask in emit.overlapping_vectors(count):
+        total = Sum(emit)
+        total.value = emit.load(sums, column)
+        finish_columns(emit, finish, [([total], column, mask)])
+        emit.store(total.value, target, column, mask)
+
+
 def finish_columns(
     emit: Emitter, finish: Finish, columns: Sequence[tuple[Sequence[Sum], Int | int, Mask]]
 ) -> None:

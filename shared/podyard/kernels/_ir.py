@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from podyard.kernels._target import LANES
+from podyard.kernels._target import LANES, LINE
 
 Vector = Any
 Mask = Any
@@ -139,7 +139,7 @@ class Emitter:
     def masks(self, count: Int) -> Iterator[Mask]:
         """Emit the body for a whole vector, with no mask, and for one of only `count` lanes."""
         for whole in self.either(count >= LANES):
-            yield None if whole else self._first_lanes(count)
+            yield None if whole else self.first_lanes(count)
 
     def vectors(self, count: Int) -> Iterator[tuple[Int, Mask]]:
         """The offset and mask of each vector in `count` floats. Only the last has a mask."""
@@ -147,7 +147,17 @@ class Emitter:
         for offset in self.loop(whole, LANES):
             yield offset, None
         with self.when(whole < count):
-            yield whole, self._first_lanes(count - whole)
+            yield whole, self.first_lanes(count - whole)
+
+    def overlapping_vectors(self, count: Int) -> Iterator[tuple[Int, Mask]]:
+        """As `vectors`, for work that may be done twice. The last is moved back over the one before,
+        if there is one, since a masked store takes AMD's processors as long as a dozen others."""
+        with self.when(count >= LANES):
+            for offset in self.loop(count - LANES, LANES):
+                yield offset, None
+            yield count - LANES, None
+        with self.when((count - 1).within(LANES - 1)):
+            yield self.integer(0), self.first_lanes(count)
 
     def pointer(self, address: Int | int, offset: Int | int = 0, element: Any = _FLOAT) -> Any:
         start = self.builder.inttoptr(_value(address * 4), element.as_pointer())
@@ -156,6 +166,22 @@ class Emitter:
     def word(self, table: Int | int, index: Int | int) -> Int:
         """An entry of a table of 64-bit integers."""
         return Int(self.builder, self.builder.load(self.pointer(table, index, I64)))
+
+    def set_word(self, table: Int | int, index: Int | int, value: Int) -> None:
+        self.builder.store(value.value, self.pointer(table, index, I64))
+
+    def load_listed(self, table: Int, index: int, offset: Int) -> Vector:
+        """From `offset` floats past an entry of a table of addresses in bytes."""
+        start = self.builder.inttoptr(self.word(table, index).value, _FLOAT.as_pointer())
+        source = self.builder.gep(start, [offset.value])
+        return self.builder.load(self.builder.bitcast(source, _VECTOR.as_pointer()), align=4)
+
+    def on_stack(self, floats: int) -> Int:
+        """The address of memory that lasts until the calling function returns."""
+        with self.builder.goto_entry_block():
+            memory = self.builder.alloca(ir.ArrayType(_FLOAT, floats))
+        memory.align = 4 * LINE
+        return Int(self.builder, self.builder.ptrtoint(memory, I64)) // 4
 
     def load(self, address: Int | int, offset: Int | int = 0, mask: Mask = None) -> Vector:
         """Lanes outside `mask` are not touched, and read as zero."""
@@ -189,6 +215,9 @@ class Emitter:
         line = self.builder.bitcast(self.pointer(address, offset), cgutils.voidptr_t)
         self.call("llvm.prefetch.p0", None, line, I32(0), I32(4 - level), I32(1))
 
+    def integer(self, number: int) -> Int:
+        return Int(self.builder, I64(number))
+
     def constant(self, number: float) -> Vector:
         return _VECTOR([float(number)] * LANES)
 
@@ -221,8 +250,18 @@ class Emitter:
             bit *= 2
         return vectors[0]
 
-    def first(self, vector: Vector) -> Any:
-        return self.builder.extract_element(vector, I32(0))
+    def poisoned(self, poison: Vector, vector: Vector) -> Vector:
+        """`poison` starts as zeros, and keeps a NaN wherever a `vector` was not finite."""
+        bits = (
+            self.builder.bitcast(each, _INDICES)
+            for each in (poison, self.builder.fsub(vector, vector))
+        )
+        return self.builder.bitcast(self.builder.or_(*bits), _VECTOR)
+
+    def is_clean(self, poison: Vector) -> Int:
+        """1 if it has no NaN, and 0 if it has."""
+        total = self.builder.extract_element(self.totals([poison]), I32(0))
+        return Int(self.builder, self.builder.fcmp_ordered("ord", total, total)).pick(1, 0)
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(result or ir.VoidType(), [argument.type for argument in arguments])
@@ -236,7 +275,7 @@ class Emitter:
         blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
         return self.shuffle(self.builder.insert_element(blank, scalar, I32(0)), blank, [0] * LANES)
 
-    def _first_lanes(self, count: Int) -> Mask:
+    def first_lanes(self, count: Int) -> Mask:
         limits = self._splat(self.builder.trunc(count.value, I32))
         return self.builder.icmp_signed("<", _INDICES(list(range(LANES))), limits)
 

@@ -12,7 +12,7 @@ from podyard.kernels._arrays import Floats, address
 from podyard.kernels._blocks import pieces, round_up
 from podyard.kernels._compile import address as code_address
 from podyard.kernels._target import LINE
-from podyard.kernels._threads import Call, Header, Level, Team, idle_teams
+from podyard.kernels._threads import SCRATCH_ALONE, Call, Header, Level, Team, idle_teams, run_alone
 
 _KEPT_FLOATS = 2**25
 """Scratch memory is kept for the next call, unless there is more than this."""
@@ -94,6 +94,7 @@ class Job:
         words = np.array([*header, *chain(*stack.levels), *plan], np.int64)
         self._words = np.concatenate([words, np.asarray(table, np.int64)])
         self._address, self._scratch = address(self._words), self._threads * header.scratch_each
+        self._alone = run_alone() if self._threads == 1 and scratch <= SCRATCH_ALONE else None
 
     def run(
         self,
@@ -105,6 +106,9 @@ class Job:
         cancel: Cancel | None = None,
     ) -> bool:
         """Run every task. False if one gave up."""
+        bias_id, rectified = 0 if bias is None else id(bias), 1 if relu else 0
+        if self._alone and not cancel:
+            return not self._alone(self._address, id(a), id(b), id(c), bias_id, rectified)
         try:
             team = idle_teams.pop()
         except IndexError:
@@ -119,8 +123,8 @@ class Job:
                 id(a),
                 id(b),
                 id(c),
-                0 if bias is None else id(bias),
-                1 if relu else 0,
+                bias_id,
+                rectified,
                 team.scratch,
                 (cancel or _NEVER)._address,
             )

@@ -1,5 +1,7 @@
 """Matrix multiplication: how the operands lie, and which path suits their shape."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.base.shapes import Shape, matmul_shape
-from podyard.kernels import _dots
-from podyard.kernels._arrays import Floats, biases, given_result, new_result, operand
-from podyard.kernels._blocked import blocked
+from podyard.kernels import _direct, _dots, _planar
+from podyard.kernels._arrays import FLOAT32, Floats, allocator, biases, given_result, operand
+from podyard.kernels._blocked import blocked, lies_ready
 from podyard.kernels._finish import finish_in_place
 from podyard.kernels._job import Cancel, Job, Stack
+from podyard.kernels._matvec import by_column, by_row
 from podyard.kernels._problems import Product
 from podyard.kernels._streamed import streamed
 from podyard.kernels._threads import Level, thread_limit
@@ -22,7 +25,8 @@ _FEW_ROWS = 32
 _FEW_ROWS_IF_PACKED = 3
 
 
-class Route(NamedTuple):
+@dataclass(slots=True)
+class Route:
     shape: Shape
     job: Job | None = None
     """None if there is nothing to add up, or if an operand must be copied first."""
@@ -32,6 +36,10 @@ class Route(NamedTuple):
     """The job computes the transpose of the result, from B and A."""
     copy_a: bool = False
     copy_b: bool = False
+    new_result: Callable[[], Floats] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.new_result = allocator(self.shape)
 
 
 def matmul(
@@ -49,33 +57,43 @@ def matmul(
     `bias` is added to each row, and then `relu` puts zero for what is negative. By default it may
     use every core. A float32 operand is not copied if its rows or its columns are contiguous.
     """
-    packed = b if isinstance(b, Packed) else None
-    left, right = operand(a, "a"), packed._plain if packed else operand(b, "b")
-    shape, job, form, flipped, copy_a, copy_b = route(
-        left.shape, left.strides, right.shape, right.strides, packed is not None, threads
-    )
+    # A small product takes less time than a few calls in Python, so the usual case makes few.
+    is_packed = type(b) is Packed
+    if not (type(a) is np.ndarray and a.dtype is FLOAT32 and a.flags.aligned):
+        a = operand(a, "a")
+    if type(b) is np.ndarray and b.dtype is FLOAT32 and b.flags.aligned:
+        right = b
+    else:
+        right = b._plain if isinstance(b, Packed) else operand(b, "b")
+    way = route(a.shape, a.strides, right.shape, right.strides, is_packed, threads)
     if bias is not None:
         bias = biases(bias, right.shape[-1] if right.ndim > 1 else 1, "column of the result")
-    product = new_result(shape) if out is None else given_result(out, shape, left, right, bias)
-    if job and not flipped:
-        job.run(
-            left, packed._in_form(form) if packed and form else right, product, bias, relu, cancel
-        )
-    elif copy_a or copy_b:
-        a, b = left.copy() if copy_a else left, right.copy() if copy_b else b
+    product = way.new_result() if out is None else given_result(out, way.shape, a, right, bias)
+
+    if way.job and not way.flipped:
+        if way.form and isinstance(b, Packed):
+            right = b._in_form(way.form)
+        way.job.run(a, right, product, bias, relu, cancel)
+    elif way.copy_a or way.copy_b:
+        a, b = a.copy() if way.copy_a else a, right.copy() if way.copy_b else b
         matmul(a, b, bias=bias, relu=relu, threads=threads, out=product, cancel=cancel)
     else:
-        if not job:
-            product.fill(0)
-        elif min(left.ndim, right.ndim) == 1 or 1 in shape[-2:]:  # It lies as its transpose does.
-            job.run(right, left, product, cancel=cancel)
+        if way.job:
+            _run_flipped(way.job, a, right, product, cancel)
         else:
-            turned = new_result((*shape[:-2], shape[-1], shape[-2]))
-            job.run(right, left, turned, cancel=cancel)
-            np.copyto(product, turned.swapaxes(-1, -2))
+            product.fill(0)
         if bias is not None or relu:
             finish_in_place(product, bias, relu)
     return product
+
+
+def _run_flipped(job: Job, a: Floats, b: Floats, product: Floats, cancel: Cancel | None) -> None:
+    if 1 in (a.ndim, b.ndim, *product.shape[-2:]):  # A row or a column lies as its transpose does.
+        job.run(b, a, product, None, False, cancel)
+    else:
+        turned = np.empty(product.swapaxes(-1, -2).shape, FLOAT32)
+        job.run(b, a, turned, None, False, cancel)
+        np.copyto(product, turned.swapaxes(-1, -2))
 
 
 class _Lines(NamedTuple):
@@ -145,6 +163,11 @@ def choose(
     exchanged = [Level(size, b_step, a_step) for size, a_step, b_step in levels]
     stack = Stack(levels, m * n)
     ways = (product, stack, False), (product.flipped(), Stack(exchanged, m * n), True)
+    for way, items, flipped in ways:
+        if way.n == 1 and not way.a_turned:
+            return Route(shape, by_column(way, items, threads), flipped=flipped)
+        if way.m == 1 and not way.b_turned:
+            return Route(shape, by_row(way, items, threads), flipped=flipped)
     for way, items, flipped in sorted(ways, key=lambda each: each[0].n):
         if _dots.suits(way):
             return Route(shape, _dots.dots(way, items, threads), flipped=flipped)
@@ -152,8 +175,10 @@ def choose(
         few = _FEW_ROWS_IF_PACKED if is_packed else _FEW_ROWS
         if flipped:  # Turning the result back must be cheap beside the sum.
             few = min(_FEW_ROWS, max(1, k // 16))
-        if way.m <= few and way.n >= COLUMNS and not way.b_turned:
+        if way.m <= few and way.n >= COLUMNS and not (way.b_turned or lies_ready(way)):
             return Route(shape, streamed(way, items, threads), flipped=flipped)
+    if (layer := product.as_layer()) and not levels and _planar.cost(layer) < _direct.cost(layer):
+        return Route(shape, _planar.planar(layer, threads))
     if not is_packed:
         return Route(shape, blocked(product, stack, threads))
     form = PanelForm(k, n, panel_width(n))

@@ -21,11 +21,12 @@ from podyard.kernels._compile import emitted, reader, routine
 from podyard.kernels._finish import Finish, finish_from, rectify
 from podyard.kernels._ir import WORD, Emitter, Int, Sum
 from podyard.kernels._job import Job
-from podyard.kernels._moves import copy, pack_panels, transpose
+from podyard.kernels._moves import copy, pack_panels
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import Matrix, Panels, Windows
+from podyard.kernels._transpose import transpose
 
 _VECTORS = {1: 8, 2: 5, 3: 4, 4: 3, 5: 2, 6: 2}
 """The vectors of pixels in a tile, by its filters. Each tile fits in sixteen registers."""
@@ -81,11 +82,11 @@ _read = reader(_Plan)
 _OFFSETS_AT = WORD * len(_Plan._fields)
 
 
-def suits(layer: Layer) -> bool:
-    """Whether it should be faster than vectors along the filters. Costs are in multiply-adds."""
+def cost(layer: Layer) -> float:
+    """In multiply-adds of a vector."""
     p = _plan(layer, 1)
     if p.pixels_at > 16 * L2:
-        return False
+        return math.inf
     tasks = layer.images * p.down * p.across * p.chunks
     run = _VECTORS[p.tile_filters]
     vectors = round_up(pieces(p.task_rows * p.pitch, LANES), run)
@@ -95,14 +96,8 @@ def suits(layer: Layer) -> bool:
     turned = phases * (p.task_rows + p.extra_rows) * max(channels, 4) + p.task_rows * max(
         filters, 4
     )
-    cost = vectors * filters * (p.k + 2) * slowdown + turned * pieces(p.pitch, LANES) * _TURN_COST
-
-    if layer.depthwise:
-        rival = pieces(layer.filters, LANES) * (p.k * 1.3 + (8 if layer.filters % LANES else 2))
-    else:
-        wide = pieces(p.group_filters, LANES)
-        rival = layer.groups * (p.k + 12) * max(wide, 1.5) * (1.2 if layer.groups > 1 else 1)
-    return tasks * cost < layer.pixels * rival
+    a_task = vectors * filters * (p.k + 2) * slowdown + turned * pieces(p.pitch, LANES) * _TURN_COST
+    return tasks * a_task
 
 
 def planar(layer: Layer, threads: int) -> Job:
@@ -120,7 +115,7 @@ def planar(layer: Layer, threads: int) -> Job:
 
 
 def _plan(layer: Layer, threads: int) -> _Plan:
-    group_channels, group_filters = layer.group_channels, layer.filters // layer.groups
+    group_channels, group_filters = layer.group_channels, layer.group_filters
     reach = [(taps - 1) * gap for taps, gap in zip(layer.window, layer.dilation, strict=True)]
     phases = [min(step, each + 1) for step, each in zip(layer.stride, reach, strict=True)]
     extra = [each // step for step, each in zip(layer.stride, reach, strict=True)]
@@ -272,24 +267,30 @@ def _split(call: Call, part: _Part) -> None:
 
 @routine
 def _join(call: Call, part: _Part) -> None:
-    """Turn the filters' planes into pixels, a row at a time, and copy them out."""
+    """Turn the filters' planes into pixels, a row at a time.
+
+    Turning spills past the end of a row. Unless a later row of this task lies there, the row is
+    turned in scratch memory and then copied.
+    """
     p = _read(call.plan)
     count = part.groups * p.group_filters
     dense = count == p.filters and count < LANES
-    pixels = Matrix(call.scratch + p.pixels_at, count if dense else p.weights_stride)
+    written = (part.columns + LANES - 1) // LANES * LANES + (LANES if dense else 0)
+    spare = Matrix(call.scratch + p.pixels_at, count if dense else p.weights_stride)
     for line in range(part.rows):
         planes = Matrix(call.scratch + p.results_at + line * p.pitch, p.plane_gap)
         pixel = (part.image * p.out_height + part.top + line) * p.out_width + part.left
         target = call.c + pixel * p.filters + part.first_group * p.group_filters
-        if p.filters == 1:
-            copy(target, planes.at, part.columns)
+        own = part.columns * (part.rows - line if p.across == 1 else 1)
+        if written <= own and (dense or count % LANES == 0):
+            transpose(Matrix(target, p.filters), planes, count, part.columns)
             continue
-        transpose(pixels, planes, count, part.columns)
+        transpose(spare, planes, count, part.columns)
         if dense:
-            copy(target, pixels.at, part.columns * count)
+            copy(target, spare.at, part.columns * count)
         else:
             for column in range(part.columns):
-                copy(target + column * p.filters, pixels.at + column * pixels.stride, count)
+                copy(target + column * p.filters, spare.at + column * spare.stride, count)
 
 
 @emitted

@@ -24,6 +24,13 @@ class Product(NamedTuple):
         m, n, k, a_stride, a_turned, b_stride, b_turned = self
         return Product(n, m, k, b_stride, 1 - b_turned, a_stride, 1 - a_turned)
 
+    def as_layer(self) -> "Layer | None":
+        """The 1x1 convolution of one row of pixels that is the same, if both are C-ordered."""
+        m, n, k = self[:3]
+        if self != (m, n, k, k, False, n, False):
+            return None
+        return Layer.of((1, 1, m, k), (1, 1, k, n), (1, 1), (0, 0), (1, 1), 1)
+
 
 class Layer(NamedTuple):
     images: int
@@ -57,8 +64,8 @@ class Layer(NamedTuple):
         return self.channels // self.groups
 
     @property
-    def depthwise(self) -> bool:
-        return self.groups == self.channels == self.filters > 1
+    def group_filters(self) -> int:
+        return self.filters // self.groups
 
     @property
     def is_pointwise(self) -> bool:

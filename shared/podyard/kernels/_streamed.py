@@ -9,8 +9,8 @@ from typing import NamedTuple
 from podyard.kernels._atomics import peek
 from podyard.kernels._blocks import grid, worth
 from podyard.kernels._compile import emitted, reader, routine
-from podyard.kernels._finish import Finish, finish_columns, finish_from
-from podyard.kernels._ir import Emitter, Int, Mask, Sum
+from podyard.kernels._finish import Finish, finish_from, write_finished
+from podyard.kernels._ir import Emitter, Int, Mask
 from podyard.kernels._job import Job, Stack
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Product
@@ -64,17 +64,8 @@ def _streamed(call: Call, task: int) -> int:
         start += depth
     finish = finish_from(Finish(call.bias, call.relu), left, 1)
     for row in range(p.m):
-        _write(call.c + row * p.n + left, sums.at + row * sums.stride, width, finish)
+        write_finished(call.c + row * p.n + left, sums.at + row * sums.stride, width, finish)
     return 0
-
-
-@emitted
-def _write(emit: Emitter, target: Int, sums: Int, count: Int, finish: Finish) -> None:
-    for column, mask in emit.vectors(count):
-        total = Sum(emit)
-        total.value = emit.load(sums, column)
-        finish_columns(emit, finish, [([total], column, mask)])
-        emit.store(total.value, target, column, mask)
 
 
 @emitted

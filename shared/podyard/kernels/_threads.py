@@ -18,8 +18,11 @@ from typing import NamedTuple
 from podyard.base.processors import available_cores
 from podyard.kernels._arrays import address, aligned, data
 from podyard.kernels._atomics import pause, peek, poke, swap, take, yield_core
-from podyard.kernels._compile import entry, indirect, reader, routine
-from podyard.kernels._ir import WORD
+from podyard.kernels._compile import emitted, entry, indirect, reader, routine
+from podyard.kernels._ir import WORD, Emitter, Int
+
+SCRATCH_ALONE = 8192
+"""The floats of scratch memory that `run_alone` has."""
 
 _MAX_THREADS = 256
 _PAUSES = 8192
@@ -154,6 +157,29 @@ def _work(desk: int, seat: int) -> None:
             return
 
 
+@routine
+def _post(desk: int, order: _Order) -> None:
+    for index in range(len(order)):
+        poke(desk, index, order[index])
+    poke(desk, _NEXT, 0)
+    poke(desk, _GAVE_UP, 0)
+
+
+@emitted
+def _stack_memory(emit: Emitter) -> Int:
+    return emit.on_stack(WORD * _SEATS + SCRATCH_ALONE)
+
+
+@entry
+def run_alone(job: int, a: int, b: int, c: int, bias: int, relu: int) -> int:
+    """As `_lead`, for a job that needs no team: no helpers, no cancelling, and little scratch."""
+    desk = _stack_memory()
+    scratch, flag = desk + WORD * _SEATS, desk + WORD * _GAVE_UP
+    _post(desk, _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag))
+    _work(desk, 0)
+    return peek(desk, _GAVE_UP)
+
+
 @entry
 def _lead(
     desk: int,
@@ -171,11 +197,7 @@ def _lead(
 
     Returns only once no helper is at work: they hold addresses that the caller may free.
     """
-    order = _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag)
-    for index in range(len(order)):
-        poke(desk, index, order[index])
-    poke(desk, _NEXT, 0)
-    poke(desk, _GAVE_UP, 0)
+    _post(desk, _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag))
     for seat in range(1, threads):
         poke(desk, _SEATS + _SEAT * seat, _OFFERED)
     _work(desk, 0)

@@ -85,7 +85,7 @@ def transform_filter(
 def transform_result(
     emit: Emitter, size: Int, planes: Planes, patch: Patch, first: Int, count: Int, finish: Finish
 ) -> Int:
-    """Write a patch's outputs for `count` filters from `first`. Returns 1 if any is not finite."""
+    """Write a patch's outputs for `count` filters from `first`. Returns 1 if all are finite."""
     poison, bias, floor = Sum(emit), Sum(emit), Sum(emit)
     floor.value = emit.constant(-math.inf)
     with emit.when(finish.relu >= 1):
@@ -98,14 +98,12 @@ def transform_result(
                 with emit.when(finish.bias >= 1):
                     bias.value = emit.load(finish.bias, channel)
                 columns = _columns(emit, planes.at + start, planes.gap, SIDE)
-                results, zeros = _both_ways(emit, _powers(outputs).T, columns), Sum(emit)
+                results = _both_ways(emit, _powers(outputs).T, columns)
                 for cell, vector in zip(cells, results, strict=True):
                     biased = emit.builder.fadd(vector, bias.value)
                     emit.store(emit.at_least(biased, floor.value), cell, channel)
-                    zeros.add_product(vector, emit.constant(0))  # Infinity times zero is NaN.
-                poison.add(zeros.value)
-    total = emit.first(emit.totals([poison.value]))
-    return Int(emit.builder, emit.builder.fcmp_unordered("uno", total, total)).pick(1, 0)
+                    poison.value = emit.poisoned(poison.value, vector)
+    return emit.is_clean(poison.value)
 
 
 def _cells(patch: Patch, side: int) -> list[Int]:

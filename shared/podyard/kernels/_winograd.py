@@ -214,7 +214,7 @@ def _convolve(call: Call, task: int) -> int:
                     part,
                     Finish(0, 0),
                 )
-        if _transform_results(call, results, first, count, left, width, spare):
+        if not _transform_results(call, results, first, count, left, width, spare):
             return 1
     return 0
 
@@ -238,12 +238,12 @@ def _transform_patches(plan: int, x: int, first: int, count: int, target: int, z
 def _transform_results(
     call: Call, results: int, first: int, count: int, left: int, width: int, waste: int
 ) -> int:
-    p, finish, poisoned = _read(call.plan), Finish(call.bias, call.relu), 0
+    p, finish, finite = _read(call.plan), Finish(call.bias, call.relu), 1
     for i in range(count):
         line, column = (first + i) // p.patches_across, (first + i) % p.patches_across
         image = call.c + line // p.patches_down * p.out_height * p.out_width * p.filters
         row, column = line % p.patches_down * p.step, column * p.step
         patch = Patch(image, p.out_height, p.out_width, p.filters, row, column, waste)
         planes = Planes(results + i * p.slice_filters, p.result_gap)
-        poisoned |= transform_result(p.taps, planes, patch, left, width, finish)
-    return poisoned
+        finite &= transform_result(p.taps, planes, patch, left, width, finish)
+    return finite

@@ -7,20 +7,43 @@ from hypothesis import strategies as st
 
 from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
+from podyard.base.shapes import pair
+from podyard.kernels._conv import route
+from podyard.kernels._depthwise import depthwise
+from podyard.kernels._direct import direct
+from podyard.kernels._planar import planar
+from podyard.kernels._problems import Layer
+from podyard.kernels._target import LANES
 from podyard_loadtest.bench.kernels.reference import correlate
 
+# The shapes of x and w, the options, and the kernel that runs.
 LAYERS = {
-    "direct": ((2, 31, 29, 5), (7, 7, 5, 70), {"stride": 2, "padding": 3}),
-    "rows too long for one block": ((1, 9, 9, 450), (2, 3, 450, 300), {"padding": 1}),
-    "a long signal": ((1, 1, 20_000, 4), (1, 9, 4, 20), {"padding": (0, 4)}),
-    "widely dilated": ((1, 70, 70, 64), (3, 3, 64, 8), {"padding": 30, "dilation": 30}),
-    "one by one": ((2, 15, 15, 99), (1, 1, 99, 70), {}),
-    "grouped": ((2, 25, 25, 60), (3, 3, 20, 57), {"padding": 1, "groups": 3}),
-    "depthwise": ((3, 45, 45, 70), (3, 3, 1, 70), {"padding": 1, "groups": 70}),
-    "depthwise, doubled": ((2, 45, 45, 21), (3, 3, 1, 42), {"stride": 2, "groups": 21}),
-    "Winograd, shared filters": ((3, 30, 29, 33), (3, 3, 33, 70), {"padding": 1}),
-    "Winograd, filters in slices": ((1, 15, 16, 131), (3, 3, 131, 193), {"padding": 1}),
-    "Winograd, 5x5": ((1, 21, 20, 50), (5, 5, 50, 35), {"padding": 2}),
+    "direct": ((2, 31, 29, 5), (7, 7, 5, 70), {"stride": 2, "padding": 3}, "_direct"),
+    "rows too long for one block": ((1, 9, 9, 450), (2, 3, 450, 300), {"padding": 1}, "_direct"),
+    "a long signal": ((1, 1, 20_000, 4), (1, 9, 4, 32), {"padding": (0, 4)}, "_direct"),
+    "widely dilated": ((1, 70, 70, 64), (3, 3, 64, 16), {"padding": 30, "dilation": 30}, "_direct"),
+    "one by one": ((2, 15, 15, 99), (1, 1, 99, 70), {}, "_blocked"),
+    "grouped": ((2, 9, 9, 60), (3, 3, 20, 141), {"padding": 1, "groups": 3}, "_direct"),
+    "depthwise": ((3, 45, 45, 70), (3, 3, 1, 70), {"padding": 1, "groups": 70}, "_depthwise"),
+    "depthwise, larger than its image": (
+        (3, 9, 7, 70),
+        (21, 19, 1, 70),
+        {"padding": (10, 9), "groups": 70},
+        "_depthwise",
+    ),
+    "depthwise, doubled": ((2, 45, 45, 21), (3, 3, 1, 42), {"stride": 2, "groups": 21}, "_planar"),
+    "narrow groups": ((2, 30, 29, 74), (3, 3, 2, 74), {"padding": 1, "groups": 37}, "_planar"),
+    "three colours to three": ((1, 200, 301, 3), (5, 5, 3, 3), {"padding": 2}, "_planar"),
+    "many channels to one": ((1, 60, 70, 150), (3, 3, 150, 1), {"padding": 1}, "_planar"),
+    "a long signal to two": ((1, 1, 90_000, 1), (1, 9, 1, 2), {"padding": (0, 4)}, "_planar"),
+    "Winograd, shared filters": ((3, 30, 29, 33), (3, 3, 33, 70), {"padding": 1}, "_convolve"),
+    "Winograd, filters in slices": (
+        (1, 15, 16, 131),
+        (3, 3, 131, 193),
+        {"padding": 1},
+        "_convolve",
+    ),
+    "Winograd, 5x5": ((1, 21, 20, 50), (5, 5, 50, 35), {"padding": 2}, "_convolve"),
 }
 each_layer = pytest.mark.parametrize("layer", LAYERS)
 
@@ -30,8 +53,12 @@ def pairs(low, high):
 
 
 def operands(layer):
-    x, w, options = LAYERS[layer]
+    x, w, options, _ = LAYERS[layer]
     return normal(*x), normal(*w), options
+
+
+def layer_of(x, w, stride=1, padding=0, dilation=1, groups=1):
+    return Layer.of(x.shape, w.shape, pair(stride), pair(padding), pair(dilation), groups)
 
 
 def assert_is_correlation(y, x, w, options):
@@ -72,6 +99,36 @@ def test_any_layer_agrees_with_float64_and_stays_in_bounds(
     assert_agrees_in_bounds(x, w, options | {"groups": groups}, at_end)
 
 
+@pytest.mark.parametrize("path", [direct, planar, depthwise])
+@settings(max_examples=120)
+@given(
+    window=pairs(1, 4) | pairs(1, 9),
+    beyond=pairs(0, 5) | pairs(0, 40),
+    groups=st.sampled_from([1, 2, 3, 4, 19]),
+    in_a_group=pairs(1, 2) | pairs(1, 4) | pairs(1, 25),
+    options=st.fixed_dictionaries(
+        {"stride": pairs(1, 3), "padding": pairs(0, 9), "dilation": st.just((1, 1)) | pairs(1, 3)}
+    ),
+    at_end=st.booleans(),
+)
+def test_each_path_is_right_on_any_layer_even_one_that_another_would_take(
+    path, window, beyond, groups, in_a_group, options, at_end
+):
+    channels, filters = in_a_group
+    if path is depthwise:
+        groups, channels, filters = LANES + (channels - 1) * filters, 1, 1
+    sides = zip(window, options["dilation"], options["padding"], beyond, strict=True)
+    image = [max(1, (taps - 1) * gap + 1 - 2 * pad) + more for taps, gap, pad, more in sides]
+    x = fenced(normal(2, *image, groups * channels), at_end)
+    w = fenced(normal(*window, channels, groups * filters), at_end)
+    layer, bias = layer_of(x, w, **options, groups=groups), fenced(normal(w.shape[3]), at_end)
+    plain, fused = (fenced(np.full(layer.shape, np.nan, np.float32), at_end) for _ in range(2))
+    path(layer, 1).run(x, w, plain)
+    assert_is_correlation(plain, x, w, options | {"groups": groups})
+    path(layer, 3).run(x, w, fused, bias, relu=True)
+    np.testing.assert_array_equal(fused, finished(plain, bias, relu=True))
+
+
 @settings(max_examples=30)
 @given(pairs(5, 22), st.sampled_from([3, 5]), pairs(16, 140), pairs(0, 6), st.booleans())
 def test_winograd_agrees_with_float64_and_stays_in_bounds(image, taps, channels, padding, at_end):
@@ -82,11 +139,12 @@ def test_winograd_agrees_with_float64_and_stays_in_bounds(image, taps, channels,
 @each_layer
 def test_each_layer_takes_its_path_and_gives_the_same_bits_on_any_threads(layer):
     x, w, options = operands(layer)
+    assert route(layer_of(x, w, **options), False, True, 1).job.kernel.__name__ == LAYERS[layer][3]
     results = [kernels.conv2d(x, w, **options, threads=count) for count in (1, 2, 3, 7)]
     assert len({result.tobytes() for result in results}) == 1
     assert_is_correlation(results[0], x, w, options)
-    direct = kernels.conv2d(x, w, **options, winograd=False)
-    assert (direct != results[0]).any() == layer.startswith("Winograd")
+    plainly = kernels.conv2d(x, w, **options, winograd=False)
+    assert (plainly != results[0]).any() == layer.startswith("Winograd")
 
 
 @each_layer

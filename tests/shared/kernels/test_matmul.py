@@ -10,6 +10,8 @@ from podyard import PodyardError, kernels
 from podyard.kernels._blocked import _blocked
 from podyard.kernels._dots import _dots
 from podyard.kernels._matmul import route
+from podyard.kernels._matvec import _by_column, _by_row
+from podyard.kernels._planar import _planar
 from podyard.kernels._streamed import _streamed
 from podyard.kernels._target import LANES
 
@@ -28,11 +30,15 @@ PATHS = {
     "square": (301, 290, 1100, 0, 0, _blocked, False),
     "both transposed": (301, 290, 1100, 1, 1, _blocked, False),
     "tall": (5000, 37, 70, 0, 0, _blocked, False),
-    "one column": (1003, 1, 5001, 0, 0, _dots, False),
+    "one column": (1003, 1, 5001, 0, 0, _by_column, False),
+    "one row by a transpose": (1, 1003, 901, 0, 1, _by_column, True),
+    "a transpose by one column": (1003, 1, 901, 1, 0, _by_row, True),
+    "many points in three dimensions": (90_001, 3, 3, 0, 0, _planar, False),
+    "small enough to read in place": (2001, 48, 37, 0, 0, _blocked, False),
     "two columns": (1003, 2, 5001, 0, 0, _dots, False),
     "columns that leave lanes empty": (1003, LANES + 1, 5001, 0, 0, _dots, False),
     "two rows by a transpose": (2, 1003, 901, 0, 1, _dots, True),
-    "one row": (1, 7001, 301, 0, 0, _streamed, False),
+    "one row": (1, 7001, 1301, 0, 0, _by_row, False),
     "a few rows": (13, 1003, 901, 1, 0, _streamed, False),
     "a transpose by a few columns": (1003, 13, 901, 1, 0, _streamed, True),
 }
