@@ -21,7 +21,7 @@ FLOAT32 = np.dtype(np.float32)
 _WORTH_ALIGNING = 32_768
 # The field that numpy's C API calls `PyArray_DATA` is the first after the object's header. Three
 # of `array.ctypes.data` would take longer than all the rest of a small product.
-_DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def operand(value: ArrayLike, name: str) -> Floats:
@@ -72,13 +72,13 @@ def aligned(shape: Shape) -> Floats:
 
 def address(array: NDArray[Any]) -> int:
     """Counted in floats."""
-    return _word_at(id(array) + _DATA_AT).value >> 2
+    return _word_at(id(array) + DATA_AT).value >> 2
 
 
 @emitted
 def data(emit: Emitter, array_id: Int) -> Int:
     """`address`, for compiled code."""
-    return emit.word((array_id + _DATA_AT) // 4, 0) // 4
+    return emit.word((array_id + DATA_AT) // 4, 0) // 4
 
 
 if address(_probe := np.empty(1)) != _probe.ctypes.data >> 2:

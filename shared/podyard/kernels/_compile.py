@@ -3,7 +3,7 @@
 - An `emitted` function writes vector IR into whichever function calls it.
 - A `routine` is numba code that is compiled once and called by its symbol. A plain `njit` function
   is optimised again inside each of its callers, which for the tile would take seconds.
-- An `entry` is called from Python, and releases the GIL.
+- An `entry` is called from Python, and releases the GIL unless it is a `brief_entry`.
 
 Their annotations are their signatures: an argument is an integer or a named tuple of integers.
 """
@@ -35,7 +35,8 @@ _Fields = TypeVar("_Fields", bound=tuple[Any, ...])
 
 _sources: dict[object, Any] = {}
 """The Python function behind each routine and entry."""
-_entries: set[object] = set()
+_entries: dict[object, bool] = {}
+"""Whether each releases the GIL."""
 _machine_code: dict[object, Any] = {}
 
 
@@ -89,7 +90,7 @@ def indirect(*arguments: type) -> Callable[..., int]:
     return cast(Callable[..., int], _intrinsic(indirect, with_address, generate))
 
 
-def entry(function: _F) -> Callable[[], _F]:
+def entry(function: _F, releases_gil: bool = True) -> Callable[[], _F]:
     """Call the result to get the compiled function, without numba's choosing by types before it."""
 
     @cache
@@ -98,8 +99,12 @@ def entry(function: _F) -> Callable[[], _F]:
         return cast(_F, code.entry_point)
 
     _sources[load] = function
-    _entries.add(load)
+    _entries[load] = releases_gil
     return load
+
+
+def brief_entry(function: _F) -> Callable[[], _F]:
+    return entry(function, releases_gil=False)
 
 
 def reader(kind: type[_T]) -> Callable[[int], _T]:
@@ -133,11 +138,11 @@ def _load(handle: object) -> Any:
                 callee = function.__globals__.get(name)
                 if any(callee is known for known in _sources):
                     _load(callee)  # Cached code links by symbol too, so its callees come first.
-            _machine_code[handle] = _build(function, from_python=handle in _entries)
+            _machine_code[handle] = _build(function, handle in _entries, _entries.get(handle, True))
         return _machine_code[handle]
 
 
-def _build(function: Any, from_python: bool) -> Any:
+def _build(function: Any, from_python: bool, releases_gil: bool = True) -> Any:
     folder = _cache()
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
     try:
@@ -145,7 +150,7 @@ def _build(function: Any, from_python: bool) -> Any:
             _signature(function),
             cache=folder is not None,
             error_model="numpy",
-            nogil=True,
+            nogil=releases_gil,
             no_cfunc_wrapper=True,
             no_cpython_wrapper=not from_python,
         )(function)

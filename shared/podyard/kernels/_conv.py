@@ -13,8 +13,8 @@ from podyard.kernels import _depthwise, _direct, _planar, _winograd
 from podyard.kernels._arrays import Floats, allocator, biases, given_result, operand
 from podyard.kernels._finish import finish_in_place
 from podyard.kernels._job import Cancel, Job
-from podyard.kernels._matmul import choose
 from podyard.kernels._problems import Layer, Product
+from podyard.kernels._product_routes import choose
 from podyard.kernels._threads import thread_limit
 from podyard.kernels._tile import panel_width
 from podyard.kernels._weights import Packed, PanelForm

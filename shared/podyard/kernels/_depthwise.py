@@ -1,7 +1,7 @@
 """Depthwise convolution. Each channel has its own filter, so vectors run along the channels.
 
 The image is read where it lies. For each strip of outputs, a table lists the address of every pixel
-that the strip reads, with a pixel of zeros for the padding, and that table then serves all channels.
+that the strip reads, with a pixel of zeros for the padding. That table then serves all channels.
 
 Taps that meet only padding are passed over, which for a large filter on a small image is most of
 them. That is not done if a weight is not finite, since zero times it is not zero.

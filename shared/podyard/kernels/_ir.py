@@ -150,8 +150,8 @@ class Emitter:
             yield whole, self.first_lanes(count - whole)
 
     def overlapping_vectors(self, count: Int) -> Iterator[tuple[Int, Mask]]:
-        """As `vectors`, for work that may be done twice. The last is moved back over the one before,
-        if there is one, since a masked store takes AMD's processors as long as a dozen others."""
+        """As `vectors`, for work that may be done twice. The last is moved back over the one
+        before, if there is one, since with AVX2 a masked store is slow on AMD's processors."""
         with self.when(count >= LANES):
             for offset in self.loop(count - LANES, LANES):
                 yield offset, None

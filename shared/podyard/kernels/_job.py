@@ -12,7 +12,7 @@ from podyard.kernels._arrays import Floats, address
 from podyard.kernels._blocks import pieces, round_up
 from podyard.kernels._compile import address as code_address
 from podyard.kernels._target import LINE
-from podyard.kernels._threads import SCRATCH_ALONE, Call, Header, Level, Team, idle_teams, run_alone
+from podyard.kernels._threads import Call, Header, Level, Team, idle_teams
 
 _KEPT_FLOATS = 2**25
 """Scratch memory is kept for the next call, unless there is more than this."""
@@ -81,7 +81,7 @@ class Job:
         stack: Stack = ALONE,
     ) -> None:
         self.kernel = kernel
-        self._threads = min(threads, tasks * stack.items)
+        self.threads = min(threads, tasks * stack.items)
         header = Header(
             code=code_address(kernel),
             tasks=tasks * stack.items,
@@ -93,8 +93,7 @@ class Job:
         )
         words = np.array([*header, *chain(*stack.levels), *plan], np.int64)
         self._words = np.concatenate([words, np.asarray(table, np.int64)])
-        self._address, self._scratch = address(self._words), self._threads * header.scratch_each
-        self._alone = run_alone() if self._threads == 1 and scratch <= SCRATCH_ALONE else None
+        self.address, self.scratch = address(self._words), self.threads * header.scratch_each
 
     def run(
         self,
@@ -106,25 +105,22 @@ class Job:
         cancel: Cancel | None = None,
     ) -> bool:
         """Run every task. False if one gave up."""
-        bias_id, rectified = 0 if bias is None else id(bias), 1 if relu else 0
-        if self._alone and not cancel:
-            return not self._alone(self._address, id(a), id(b), id(c), bias_id, rectified)
         try:
             team = idle_teams.pop()
         except IndexError:
             team = Team()
         try:
-            if team.floats < self._scratch:
-                team.allocate(self._scratch)
+            if team.floats < self.scratch:
+                team.allocate(self.scratch)
             gave_up = team.lead(
                 team.desk,
-                team.call(self._threads) if self._threads > 1 else 1,
-                self._address,
+                team.call(self.threads) if self.threads > 1 else 1,
+                self.address,
                 id(a),
                 id(b),
                 id(c),
-                bias_id,
-                rectified,
+                0 if bias is None else id(bias),
+                1 if relu else 0,
                 team.scratch,
                 (cancel or _NEVER)._address,
             )

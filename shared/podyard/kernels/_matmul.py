@@ -1,45 +1,14 @@
-"""Matrix multiplication: how the operands lie, and which path suits their shape."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+"""Matrix multiplication."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from podyard.base.shapes import Shape, matmul_shape
-from podyard.kernels import _direct, _dots, _planar
-from podyard.kernels._arrays import FLOAT32, Floats, allocator, biases, given_result, operand
-from podyard.kernels._blocked import blocked, lies_ready
+from podyard.kernels._arrays import FLOAT32, Floats, biases, given_result, operand
 from podyard.kernels._finish import finish_in_place
-from podyard.kernels._job import Cancel, Job, Stack
-from podyard.kernels._matvec import by_column, by_row
-from podyard.kernels._problems import Product
-from podyard.kernels._streamed import streamed
-from podyard.kernels._threads import Level, thread_limit
-from podyard.kernels._tile import COLUMNS, panel_width
-from podyard.kernels._weights import Packed, PanelForm
-
-_FEW_ROWS = 32
-_FEW_ROWS_IF_PACKED = 3
-
-
-@dataclass(slots=True)
-class Route:
-    shape: Shape
-    job: Job | None = None
-    """None if there is nothing to add up, or if an operand must be copied first."""
-    form: PanelForm | None = None
-    """How the job wants packed weights."""
-    flipped: bool = False
-    """The job computes the transpose of the result, from B and A."""
-    copy_a: bool = False
-    copy_b: bool = False
-    new_result: Callable[[], Floats] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.new_result = allocator(self.shape)
+from podyard.kernels._job import Cancel
+from podyard.kernels._product_routes import route
+from podyard.kernels._shortcuts import remember, repeat
+from podyard.kernels._weights import Packed
 
 
 def matmul(
@@ -57,130 +26,34 @@ def matmul(
     `bias` is added to each row, and then `relu` puts zero for what is negative. By default it may
     use every core. A float32 operand is not copied if its rows or its columns are contiguous.
     """
-    # A small product takes less time than a few calls in Python, so the usual case makes few.
-    is_packed = type(b) is Packed
-    if not (type(a) is np.ndarray and a.dtype is FLOAT32 and a.flags.aligned):
-        a = operand(a, "a")
-    if type(b) is np.ndarray and b.dtype is FLOAT32 and b.flags.aligned:
-        right = b
-    else:
-        right = b._plain if isinstance(b, Packed) else operand(b, "b")
-    way = route(a.shape, a.strides, right.shape, right.strides, is_packed, threads)
+    is_plain = bias is None and out is None and cancel is None and not relu
+    if is_plain and (product := repeat(a, b, threads)) is not None:
+        return product
+
+    packed = b if isinstance(b, Packed) else None
+    left, right = operand(a, "a"), packed._plain if packed else operand(b, "b")
+    way = route(left.shape, left.strides, right.shape, right.strides, packed is not None, threads)
     if bias is not None:
         bias = biases(bias, right.shape[-1] if right.ndim > 1 else 1, "column of the result")
-    product = way.new_result() if out is None else given_result(out, way.shape, a, right, bias)
+    product = way.new_result() if out is None else given_result(out, way.shape, left, right, bias)
 
-    if way.job and not way.flipped:
-        if way.form and isinstance(b, Packed):
-            right = b._in_form(way.form)
-        way.job.run(a, right, product, bias, relu, cancel)
-    elif way.copy_a or way.copy_b:
-        a, b = a.copy() if way.copy_a else a, right.copy() if way.copy_b else b
-        matmul(a, b, bias=bias, relu=relu, threads=threads, out=product, cancel=cancel)
+    if way.copy_a or way.copy_b:
+        a, b = left.copy() if way.copy_a else left, right.copy() if way.copy_b else b
+        return matmul(a, b, bias=bias, relu=relu, threads=threads, out=product, cancel=cancel)
+    if not way.job:
+        product.fill(0)
+    elif way.turned:
+        turned = np.empty(way.turned, FLOAT32)
+        way.job.run(right, left, turned, cancel=cancel)
+        results = turned.swapaxes(1, 2)
+        np.copyto(product.reshape(results.shape), results)
+    elif way.flipped:
+        way.job.run(right, left, product, cancel=cancel)
     else:
-        if way.job:
-            _run_flipped(way.job, a, right, product, cancel)
-        else:
-            product.fill(0)
-        if bias is not None or relu:
-            finish_in_place(product, bias, relu)
+        weights = packed._in_form(way.form) if packed and way.form else right
+        way.job.run(left, weights, product, bias, relu, cancel)
+    if (way.flipped or not way.job) and (bias is not None or relu):
+        finish_in_place(product, bias, relu)
+    if is_plain and left is a and right is b:
+        remember(left, right, threads, way)
     return product
-
-
-def _run_flipped(job: Job, a: Floats, b: Floats, product: Floats, cancel: Cancel | None) -> None:
-    if 1 in (a.ndim, b.ndim, *product.shape[-2:]):  # A row or a column lies as its transpose does.
-        job.run(b, a, product, None, False, cancel)
-    else:
-        turned = np.empty(product.swapaxes(-1, -2).shape, FLOAT32)
-        job.run(b, a, turned, None, False, cancel)
-        np.copyto(product, turned.swapaxes(-1, -2))
-
-
-class _Lines(NamedTuple):
-    """An operand as rows of A or columns of B, along which the sum runs. Steps are in floats."""
-
-    size: int
-    step: int
-    k_step: int
-
-    def layout(self, k: int) -> tuple[int, bool] | None:
-        """The stride and whether the sum runs across it, unless no direction is contiguous."""
-        if self.k_step == 1 or k == 1:
-            return self.step, False
-        if self.step == 1 or self.size == 1:
-            return self.k_step, True
-        return None
-
-
-@lru_cache(maxsize=1024)
-def route(
-    a: Shape, a_bytes: Shape, b: Shape, b_bytes: Shape, is_packed: bool, threads: int | None
-) -> Route:
-    """The way to multiply arrays of these shapes and strides."""
-    shape, threads, k = matmul_shape(a, b), thread_limit(threads), a[-1]
-    if 0 in (*shape, k):
-        return Route(shape)
-    a_steps, b_steps = ([each // 4 for each in strides] for strides in (a_bytes, b_bytes))
-    rows = _Lines(a[-2], a_steps[-2], a_steps[-1]) if a[1:] else _Lines(1, 0, a_steps[0])
-    columns = _Lines(b[-1], b_steps[-1], b_steps[-2]) if b[1:] else _Lines(1, 0, b_steps[0])
-    levels = _levels(a[:-2], a_steps[:-2], b[:-2], b_steps[:-2])
-    while levels and (taller := _as_more_rows(rows, levels[0], k)):
-        rows, levels = taller, levels[1:]
-
-    a_layout, b_layout = rows.layout(k), columns.layout(k)
-    if not (a_layout and b_layout):
-        return Route(shape, copy_a=not a_layout, copy_b=not b_layout)
-    (a_stride, a_across), (b_stride, b_across) = a_layout, b_layout
-    product = Product(rows.size, columns.size, k, a_stride, a_across, b_stride, not b_across)
-    return choose(shape, product, levels, is_packed, threads)
-
-
-def _levels(a: Shape, a_steps: list[int], b: Shape, b_steps: list[int]) -> list[Level]:
-    """The dimensions of the stack, last first. An operand does not move where it is broadcast."""
-    levels = []
-    for back in range(1, max(len(a), len(b)) + 1):
-        a_size, b_size = (sizes[-back] if back <= len(sizes) else 1 for sizes in (a, b))
-        if (size := max(a_size, b_size)) > 1:
-            a_step = a_steps[-back] if a_size > 1 else 0
-            b_step = b_steps[-back] if b_size > 1 else 0
-            levels.append(Level(size, a_step, b_step))
-    return levels
-
-
-def _as_more_rows(rows: _Lines, level: Level, k: int) -> _Lines | None:
-    """Matrices that lie end to end and are multiplied by the same one are one tall matrix."""
-    step = level.a_step if rows.size == 1 else rows.step
-    taller = _Lines(rows.size * level.size, step, rows.k_step)
-    if level.b_step == 0 and level.a_step == rows.size * step and taller.layout(k):
-        return taller
-    return None
-
-
-def choose(
-    shape: Shape, product: Product, levels: list[Level], is_packed: bool, threads: int
-) -> Route:
-    m, n, k = product[:3]
-    exchanged = [Level(size, b_step, a_step) for size, a_step, b_step in levels]
-    stack = Stack(levels, m * n)
-    ways = (product, stack, False), (product.flipped(), Stack(exchanged, m * n), True)
-    for way, items, flipped in ways:
-        if way.n == 1 and not way.a_turned:
-            return Route(shape, by_column(way, items, threads), flipped=flipped)
-        if way.m == 1 and not way.b_turned:
-            return Route(shape, by_row(way, items, threads), flipped=flipped)
-    for way, items, flipped in sorted(ways, key=lambda each: each[0].n):
-        if _dots.suits(way):
-            return Route(shape, _dots.dots(way, items, threads), flipped=flipped)
-    for way, items, flipped in ways:
-        few = _FEW_ROWS_IF_PACKED if is_packed else _FEW_ROWS
-        if flipped:  # Turning the result back must be cheap beside the sum.
-            few = min(_FEW_ROWS, max(1, k // 16))
-        if way.m <= few and way.n >= COLUMNS and not (way.b_turned or lies_ready(way)):
-            return Route(shape, streamed(way, items, threads), flipped=flipped)
-    if (layer := product.as_layer()) and not levels and _planar.cost(layer) < _direct.cost(layer):
-        return Route(shape, _planar.planar(layer, threads))
-    if not is_packed:
-        return Route(shape, blocked(product, stack, threads))
-    form = PanelForm(k, n, panel_width(n))
-    in_form = [each._replace(b_step=each.b_step // (k * n) * form.matrix_gap) for each in levels]
-    return Route(shape, blocked(product, Stack(in_form, m * n), threads, form), form)

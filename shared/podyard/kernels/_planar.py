@@ -36,7 +36,7 @@ _WIDTH = 512
 """The most columns of outputs in a task."""
 _PLANES = L2 // 4
 """The floats that a task's planes should take."""
-_TURN_COST = 6
+_TURN_COST = 3 + LANES // 2
 """Turning a vector takes about as long as this many multiply-adds of one."""
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from podyard.base.processors import available_cores
 from podyard.kernels._arrays import address, aligned, data
 from podyard.kernels._atomics import pause, peek, poke, swap, take, yield_core
-from podyard.kernels._compile import emitted, entry, indirect, reader, routine
+from podyard.kernels._compile import brief_entry, emitted, entry, indirect, reader, routine
 from podyard.kernels._ir import WORD, Emitter, Int
 
 SCRATCH_ALONE = 8192
@@ -170,14 +170,13 @@ def _stack_memory(emit: Emitter) -> Int:
     return emit.on_stack(WORD * _SEATS + SCRATCH_ALONE)
 
 
-@entry
-def run_alone(job: int, a: int, b: int, c: int, bias: int, relu: int) -> int:
+@brief_entry
+def run_alone(job: int, a: int, b: int, c: int) -> None:
     """As `_lead`, for a job that needs no team: no helpers, no cancelling, and little scratch."""
     desk = _stack_memory()
-    scratch, flag = desk + WORD * _SEATS, desk + WORD * _GAVE_UP
-    _post(desk, _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag))
+    scratch, never_set = desk + WORD * _SEATS, desk + WORD * _GAVE_UP
+    _post(desk, _Order(job, data(a), data(b), data(c), 0, 0, scratch, never_set))
     _work(desk, 0)
-    return peek(desk, _GAVE_UP)
 
 
 @entry

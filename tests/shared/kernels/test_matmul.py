@@ -1,3 +1,4 @@
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -9,9 +10,9 @@ from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
 from podyard.kernels._blocked import _blocked
 from podyard.kernels._dots import _dots
-from podyard.kernels._matmul import route
 from podyard.kernels._matvec import _by_column, _by_row
 from podyard.kernels._planar import _planar
+from podyard.kernels._product_routes import route
 from podyard.kernels._streamed import _streamed
 from podyard.kernels._target import LANES
 
@@ -124,6 +125,25 @@ def test_a_cancelled_product_stops(path):
     with pytest.raises(kernels.Cancelled):
         kernels.matmul(a, b, out=out, cancel=cancel)
     assert np.isnan(out).all()
+
+
+def test_a_small_product_that_is_repeated_is_not_taken_for_another():
+    def alike(*shape):
+        array = normal(*shape)
+        unaligned = np.frombuffer(b"." + array.tobytes(), "f", offset=1).reshape(shape)
+        others = np.asfortranarray(array), array[::-1], array.repeat(2, axis=-1)[..., ::2]
+        kinds = array.astype(">f4"), array.astype("i4"), array.astype("f8"), array.tolist()
+        return [array, unaligned, *others, *kinds]
+
+    lefts = [*alike(20, 20), *alike(20), normal(1, 20), normal(4116, 20), normal(20, 20, 20)]
+    rights = [*alike(20, 20), *alike(20), normal(20, 1), normal(20, 3)]
+    for _ in range(2):
+        for a, b in itertools.product(lefts, rights):
+            assert_is_product(kernels.matmul(a, b), np.asarray(a), np.asarray(b))
+    a = normal(20, 20)
+    np.testing.assert_array_equal(kernels.matmul(a, a, relu=True), kernels.matmul(a, a).clip(0))
+    with pytest.raises(ValueError, match="threads must be"):
+        kernels.matmul(a, a, threads=0)
 
 
 def test_transposed_operands_are_not_copied():

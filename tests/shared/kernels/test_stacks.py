@@ -89,6 +89,14 @@ def test_a_stack_gives_the_same_bits_on_any_threads(a, b):
     assert_is_product(results[0], a, b)
 
 
+@pytest.mark.parametrize("a", [(3, 2, 900), (3, 1, 900), (2, 1, 2, 900), (3, 70, 900)])
+@pytest.mark.parametrize("b", [(70, 900), (3, 70, 900), (3, 2, 900), (1, 900)])
+@pytest.mark.parametrize("a_is", ["plain", "each transposed"])
+def test_thin_stacks_that_are_computed_as_their_transposes_are_turned_back(a, b, a_is):
+    a, b = LAYOUTS[a_is](normal(*a), np.ascontiguousarray), normal(*b).swapaxes(-1, -2)
+    assert_is_product(kernels.matmul(a, b), a, b)
+
+
 def test_attention_copies_neither_its_heads_nor_keys_that_heads_share():
     q = normal(2, 256, 4, 3, 64).transpose(0, 2, 3, 1, 4)
     k = normal(2, 256, 4, 1, 64).transpose(0, 2, 3, 1, 4)
