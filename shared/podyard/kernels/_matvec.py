@@ -4,7 +4,6 @@ Each number of the matrix is used once, so these go at the speed at which it can
 eight of its rows at a time, in place, from end to end.
 """
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,9 +19,12 @@ from podyard.kernels._target import LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import Matrix
 
-_ROWS = min(LANES, int(os.environ.get("XR", 8)))
-_AHEAD = int(os.environ.get("XA", 16)) * LINE
-_LEVEL = int(os.environ.get("XL", 1))
+_ROWS = min(LANES, 8)
+_AHEAD = 16 * LINE
+_SHORT = 12 * LANES
+"""Rows no longer than this are read one after another, which is one stream if they lie end to end."""
+_SHORT_AHEAD = 128 * LINE
+_SHORT_DEPTH = 512
 _LENGTH = 4096
 """The most floats of a row at a time. The vector that they meet stays in the first-level cache."""
 _WORK = 2**22
@@ -59,9 +61,10 @@ def by_row(product: Product, stack: Stack, threads: int) -> Job:
     """M must be 1, and B must not be turned."""
     _, n, k = product[:3]
     threads = worth(threads, stack.items * _READ_COST * n * k)
-    _, width, tasks = grid((1, n), (1, _LENGTH), (1, LINE), (0, 1), stack.threads_each(threads))
+    threads_each = 1 if n <= _SHORT else stack.threads_each(threads)
+    _, width, tasks = grid((1, n), (1, _LENGTH), (1, LINE), (0, 1), threads_each)
     step = product.a_stride if product.a_turned else 1
-    plan = _Plan(n, k, product.b_stride, step, width, _WORK // width // _ROWS * _ROWS)
+    plan = _Plan(n, k, product.b_stride, step, width, _SHORT_DEPTH)
     return Job(_by_row, plan, tasks=tasks, threads=threads, scratch=width, stack=stack)
 
 
@@ -94,7 +97,11 @@ def _by_row(call: Call, task: int) -> int:
             return 0
         weights = Matrix(call.a + start * p.vector_step, p.vector_step)
         rows = Matrix(call.b + start * p.matrix_stride + left, p.matrix_stride)
-        _weigh_rows(weights, rows, call.scratch, min(p.depth, p.k - start), width)
+        height = min(p.depth, p.k - start)
+        if LANES <= p.outputs <= _SHORT:
+            _weigh_short_rows(weights, rows, call.scratch, height, width)
+        else:
+            _weigh_rows(weights, rows, call.scratch, height, width)
     finish = finish_from(Finish(call.bias, call.relu), left, 1)
     write_finished(call.c + left, call.scratch, width, finish)
     return 0
@@ -115,10 +122,13 @@ def _dot_rows(
     for top in emit.loop(height, _ROWS):
         rows = [a.at + (top + i).at_most(height - 1) * a.stride for i in range(_ROWS)]
         sums = [Sum(emit) for _ in rows]
-        for offset, mask in _along(emit, rows, a.stride, depth):
-            b = emit.load(column, offset, mask)
-            for row, each in zip(rows, sums, strict=True):
-                each.add_product(emit.load(row, offset, mask), b)
+        for short in emit.either(depth < _SHORT + 1):
+            for offset, mask in emit.vectors(depth) if short else _along(emit, rows, a.stride, depth):
+                b = emit.load(column, offset, mask)
+                for row, each in zip(rows, sums, strict=True):
+                    each.add_product(emit.load(row, offset, mask), b)
+                for at in range(0, _ROWS * LANES, LINE) if short else []:
+                    emit.prefetch(rows[0] + offset * _ROWS, _SHORT_AHEAD + at)
         for whole in emit.either(top + _ROWS - 1 < height):
             mask, total = _ROWS if whole else emit.first_lanes(height - top), Sum(emit)
             total.value = emit.totals([each.value for each in sums])
@@ -148,6 +158,26 @@ def _weigh_rows(emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, wid
         add(whole + top, 1)
 
 
+@emitted
+def _weigh_short_rows(emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, width: Int) -> None:
+    """The sums stay in registers. Vectors past the end of a row are moved back onto its last."""
+    step = 4 * LANES
+    for floats in range(step, _SHORT + 1, step):
+        with emit.when((width + step - 1 & -step).equals(floats)):
+            columns = [at if at < floats - step else (width - LANES).at_most(at) for at in range(0, floats, LANES)]
+            totals = [Sum(emit) for _ in columns]
+            for i in emit.loop(height):
+                row, weight = b.at + i * b.stride, emit.broadcast(a.at, i * a.stride)
+                for at in range(0, floats, LINE):
+                    emit.prefetch(row, _SHORT_AHEAD + at)
+                for column, total in zip(columns, totals, strict=True):
+                    total.add_product(weight, emit.load(row, column))
+            for column, total in zip(columns, totals, strict=True):
+                total.add(emit.load(sums, column))
+            for column, total in zip(columns, totals, strict=True):
+                emit.store(total.value, sums, column)
+
+
 def _along(emit: Emitter, rows: list[Int], stride: Int, length: Int) -> Iterator[tuple[Int, Mask]]:
     """The offset and mask of each vector of some rows, prefetching these and then the next."""
     lines, band = length & -LINE, len(rows) * stride
@@ -156,8 +186,8 @@ def _along(emit: Emitter, rows: list[Int], stride: Int, length: Int) -> Iterator
     for line in emit.loop(lines, LINE):
         soon = line + reach
         ahead = (soon < length).pick(soon, soon - length + band) + bands * band
-        for row in rows if _LEVEL else []:
-            emit.prefetch(row, ahead, _LEVEL)
+        for row in rows:
+            emit.prefetch(row, ahead)
         for offset in range(0, LINE, LANES):
             yield line + offset, None
     for offset, mask in emit.vectors(length - lines):
