@@ -11,9 +11,9 @@ from podyard.kernels._moves import pack_panels
 from podyard.kernels._problems import Product
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
-from podyard.kernels._tile import ROWS, Matrix, Panels, Windows, panel_width, sweep
+from podyard.kernels._tile import ROWS, Ahead, Matrix, Panels, Windows, panel_width, sweep
 from podyard.kernels._transpose import transpose
-from podyard.kernels._weights import PanelForm
+from podyard.kernels._weights import PanelForm, next_block
 
 _DEPTH = 512
 _BLOCK = L2 // 2
@@ -34,6 +34,7 @@ class _Plan(NamedTuple):
     b_turned: int
     b_is_ready: int
     """Whether the tile reads B where it lies."""
+    b_is_packed: int
     height: int
     width: int
     across: int
@@ -62,7 +63,7 @@ def blocked(product: Product, stack: Stack, threads: int, form: PanelForm | None
     threads = worth(threads, stack.items * m * round_up(n, LANES) * k)
     height, width, tasks = grid(
         size=(m, n),
-        at_most=(_HEIGHT, _BLOCK // depth),
+        at_most=(_HEIGHT, _BLOCK // depth // (2 if form else 1)),
         multiple=(ROWS, panel),
         overhead=(4 if form else 12, 4 + 12 * product.a_turned),
         threads=stack.threads_each(threads),
@@ -77,6 +78,7 @@ def blocked(product: Product, stack: Stack, threads: int, form: PanelForm | None
     plan = _Plan(
         **product._asdict(),
         b_is_ready=b_is_ready,
+        b_is_packed=bool(form),
         height=height,
         width=width,
         across=pieces(n, width),
@@ -99,10 +101,10 @@ def _blocked(call: Call, task: int) -> int:
         if peek(call.flag, 0):
             break
         depth = min(p.depth, p.k - start)
-        panels = Panels(call.scratch, p.panel, p.panel, p.panel_gap, 0)
+        panels = Panels(call.scratch, p.panel, p.panel, p.panel_gap)
         if p.b_is_ready:
             first = call.b + left // p.panel * p.panel_gap + start * p.b_stride
-            panels = Panels(first, p.b_stride, p.panel, p.panel_gap, 0)
+            panels = Panels(first, p.b_stride, p.panel, p.panel_gap)
         elif p.b_turned:
             for column in range(0, width, p.panel):
                 source = Matrix(call.b + (left + column) * p.b_stride + start, p.b_stride)
@@ -112,6 +114,9 @@ def _blocked(call: Call, task: int) -> int:
             pack_panels(
                 panels, Matrix(call.b + start * p.b_stride + left, p.b_stride), depth, width
             )
+        ahead = Ahead(0, 0)
+        if p.b_is_packed:
+            ahead = next_block(panels, start, start + depth, p.k, width, p.n - left - width)
         finish = finish_from(Finish(call.bias, call.relu), left, start + depth == p.k)
         for row in range(top, bottom, _TURNED_ROWS):
             height = min(_TURNED_ROWS, bottom - row)
@@ -122,5 +127,6 @@ def _blocked(call: Call, task: int) -> int:
                 rows = turned
             windows = Windows(rows.at, rows.stride, 0, 0, depth)
             block = Matrix(call.c + row * p.n + left, p.n)
-            sweep(windows, panels, block, height, width, start, finish)
+            sweep(windows, panels, block, height, width, start, finish, ahead)
+            ahead = Ahead(0, 0)
     return 0

@@ -96,10 +96,6 @@ def route(layer: Layer, is_packed: bool, winograd: bool, threads: int | None) ->
     if _depthwise.suits(layer):
         costs[_depthwise] = _depthwise.cost(layer)
     cheapest = min(costs, key=costs.__getitem__)
-    import os
-
-    if force := os.environ.get("XP"):
-        cheapest = globals()[force]
     if cheapest is _depthwise:
         return Route(_depthwise.depthwise(layer, threads))
     if cheapest is _planar:

@@ -16,7 +16,7 @@ from podyard.kernels._atomics import peek
 from podyard.kernels._blocks import pieces, round_up, worth
 from podyard.kernels._compile import emitted, reader, routine
 from podyard.kernels._finish import Finish, finish_columns
-from podyard.kernels._ir import WORD, Emitter, Int, Sum, Word
+from podyard.kernels._ir import WORD, WORDS, Emitter, Int, Sum, Word
 from podyard.kernels._job import Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
@@ -33,7 +33,7 @@ _WORK = 2**24
 
 
 class _Plan(NamedTuple):
-    """It is followed by the column of each input of a strip, counted from its first window's."""
+    """It is followed by where each input of a strip is in its row, in bytes from the first."""
 
     height: int
     width: int
@@ -48,6 +48,8 @@ class _Plan(NamedTuple):
     stride_across: int
     dilation_down: int
     dilation_across: int
+    window_height: int
+    window_width: int
     strip: int
     strips_across: int
     strips: int
@@ -108,6 +110,8 @@ def depthwise(layer: Layer, threads: int) -> Job:
         stride_across=stride,
         dilation_down=layer.dilation[0],
         dilation_across=layer.dilation[1],
+        window_height=layer.reach[0] + 1,
+        window_width=layer.reach[1] + 1,
         strip=strip,
         strips_across=across,
         strips=strips,
@@ -123,8 +127,8 @@ def depthwise(layer: Layer, threads: int) -> Job:
         plan,
         tasks=pieces(strips, task_strips),
         threads=threads,
-        scratch=plan.table_at + WORD * (layer.window[0] * columns.size + LANES),
-        table=columns.ravel(),
+        scratch=plan.table_at + WORD * (layer.window[0] * columns.size + WORDS),
+        table=np.append(columns * layer.channels * 4, [0] * WORDS),
     )
 
 
@@ -153,8 +157,9 @@ def _depthwise(call: Call, task: int) -> int:
         count = min(p.strip, p.out_width - left)
         top, column = row * p.stride_down - p.above, left * p.stride_across - p.beside
         taps = _Taps(0, p.taps_down, 0, p.taps_across)
-        if finite:
-            last = column + (count - 1) * p.stride_across
+        last = column + (count - 1) * p.stride_across
+        room = min(top, column, p.height - top - p.window_height, p.width - last - p.window_width)
+        if finite and room < 0:
             down = _inside(top, top, p.height, p.taps_down, p.dilation_down)
             along = _inside(column, last, p.width, p.taps_across, p.dilation_across)
             taps = _Taps(down.start, down.stop, along.start, along.stop)
@@ -191,10 +196,14 @@ def _inside(emit: Emitter, first: Int, last: Int, size: Int, taps: Int, dilation
 def _list_inputs(
     emit: Emitter, p: _Plan, table: Int, columns: Int, row: Int, width: Int, first: Int, zeros: Int
 ) -> None:
-    """In bytes, so that they are ready to use."""
-    for entry in emit.loop(p.inputs):
-        column = first + emit.word(columns, entry)
-        emit.set_word(table, entry, column.within(width).pick(row + column * p.channels, zeros) * 4)
+    """In bytes, so that they are ready to use. The table is written to a whole vector."""
+    pixel = p.channels * 4
+    row_start, outside, length, shift = map(
+        emit.words_of, (row * 4, zeros * 4, width * pixel, first * pixel)
+    )
+    for entry in emit.loop(p.inputs, WORDS):
+        places = emit.words(columns, entry) + shift
+        emit.set_words(table, entry, places.within(length).pick(row_start + places, outside))
 
 
 @emitted

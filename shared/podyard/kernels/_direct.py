@@ -21,8 +21,8 @@ from podyard.kernels._moves import clear, copy, pack_panels
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
-from podyard.kernels._tile import ROWS, Matrix, Panels, Windows, panel_width, sweep
-from podyard.kernels._weights import PanelForm
+from podyard.kernels._tile import ROWS, Ahead, Matrix, Panels, Windows, panel_width, sweep
+from podyard.kernels._weights import PanelForm, next_block
 
 _DEPTH = 640
 _PIXELS = 256 * ROWS
@@ -94,7 +94,7 @@ def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
     threads = worth(threads, layer.multiply_adds)
     task_pixels, task_filters, tasks = grid(
         (layer.pixels, n),
-        (most, L2 // 2 // depth),
+        (most, L2 // (4 if form else 2) // depth),
         (ROWS, panel),
         (12, 4),
         threads,
@@ -160,9 +160,10 @@ def _direct(call: Call, task: int) -> int:
             depth, offsets = min(p.depth, p.k - start), call.plan + _OFFSETS_AT + WORD * start
             if p.group_gap:
                 at = call.b + group * p.group_gap + left // p.panel * p.panel_gap + start * p.panel
-                panels = Panels(at, p.panel, p.panel, p.panel_gap, 0)
+                panels = Panels(at, p.panel, p.panel, p.panel_gap)
+                ahead = next_block(panels, start, start + depth, p.k, width, n - left - width)
             else:
-                panels = Panels(call.scratch, p.panel, p.panel, p.panel_gap, 0)
+                panels, ahead = Panels(call.scratch, p.panel, p.panel, p.panel_gap), Ahead(0, 0)
                 weights = Matrix(call.b + start * p.filters + column, p.filters)
                 pack_panels(panels, weights, depth, width)
             finish = finish_from(Finish(call.bias, call.relu), column, start + depth == p.k)
@@ -171,7 +172,9 @@ def _direct(call: Call, task: int) -> int:
                     return 0
                 windows = Windows(source, 0, corners + WORD * done, offsets, depth)
                 block = Matrix(call.c + (first + done) * p.filters + column, p.filters)
-                sweep(windows, panels, block, min(_PIXELS, count - done), width, start, finish)
+                sweep(
+                    windows, panels, block, min(_PIXELS, count - done), width, start, finish, ahead
+                )
     return 0
 
 

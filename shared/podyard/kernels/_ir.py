@@ -21,10 +21,13 @@ Word = Any
 
 WORD = 2
 """The size of a table's entry, in floats."""
+WORDS = LANES // WORD
+"""The entries in a vector."""
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
+_WORDS = ir.VectorType(I64, WORDS)
 _INDICES = ir.VectorType(I32, LANES)
 
 
@@ -167,8 +170,17 @@ class Emitter:
         """An entry of a table of 64-bit integers."""
         return Int(self.builder, self.builder.load(self.pointer(table, index, I64)))
 
-    def set_word(self, table: Int | int, index: Int | int, value: Int) -> None:
-        self.builder.store(value.value, self.pointer(table, index, I64))
+    def words(self, table: Int, index: Int) -> Int:
+        """`WORDS` entries of a table as a vector, on which `Int` works lane by lane."""
+        source = self.builder.bitcast(self.pointer(table, index, I64), _WORDS.as_pointer())
+        return Int(self.builder, self.builder.load(source, align=8))
+
+    def words_of(self, number: Int) -> Int:
+        return Int(self.builder, self._splat(number.value, WORDS))
+
+    def set_words(self, table: Int, index: Int, words: Int) -> None:
+        target = self.builder.bitcast(self.pointer(table, index, I64), _WORDS.as_pointer())
+        self.builder.store(words.value, target, align=8)
 
     def load_listed(self, table: Int, index: int, offset: Int) -> Vector:
         """From `offset` floats past an entry of a table of addresses in bytes."""
@@ -271,9 +283,9 @@ class Emitter:
     def _vector_at(self, address: Int | int, offset: Int | int, kind: Any = _VECTOR) -> Any:
         return self.builder.bitcast(self.pointer(address, offset), kind.as_pointer())
 
-    def _splat(self, scalar: Any) -> Any:
-        blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-        return self.shuffle(self.builder.insert_element(blank, scalar, I32(0)), blank, [0] * LANES)
+    def _splat(self, scalar: Any, lanes: int = LANES) -> Any:
+        blank = ir.VectorType(scalar.type, lanes)(ir.Undefined)
+        return self.shuffle(self.builder.insert_element(blank, scalar, I32(0)), blank, [0] * lanes)
 
     def first_lanes(self, count: Int) -> Mask:
         limits = self._splat(self.builder.trunc(count.value, I32))

@@ -123,7 +123,9 @@ def _dot_rows(
         rows = [a.at + (top + i).at_most(height - 1) * a.stride for i in range(_ROWS)]
         sums = [Sum(emit) for _ in rows]
         for short in emit.either(depth < _SHORT + 1):
-            for offset, mask in emit.vectors(depth) if short else _along(emit, rows, a.stride, depth):
+            for offset, mask in (
+                emit.vectors(depth) if short else _along(emit, rows, a.stride, depth)
+            ):
                 b = emit.load(column, offset, mask)
                 for row, each in zip(rows, sums, strict=True):
                     each.add_product(emit.load(row, offset, mask), b)
@@ -159,12 +161,17 @@ def _weigh_rows(emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, wid
 
 
 @emitted
-def _weigh_short_rows(emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, width: Int) -> None:
+def _weigh_short_rows(
+    emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, width: Int
+) -> None:
     """The sums stay in registers. Vectors past the end of a row are moved back onto its last."""
     step = 4 * LANES
     for floats in range(step, _SHORT + 1, step):
         with emit.when((width + step - 1 & -step).equals(floats)):
-            columns = [at if at < floats - step else (width - LANES).at_most(at) for at in range(0, floats, LANES)]
+            columns = [
+                at if at < floats - step else (width - LANES).at_most(at)
+                for at in range(0, floats, LANES)
+            ]
             totals = [Sum(emit) for _ in columns]
             for i in emit.loop(height):
                 row, weight = b.at + i * b.stride, emit.broadcast(a.at, i * a.stride)

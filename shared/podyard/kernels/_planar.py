@@ -116,9 +116,8 @@ def planar(layer: Layer, threads: int) -> Job:
 
 def _plan(layer: Layer, threads: int) -> _Plan:
     group_channels, group_filters = layer.group_channels, layer.group_filters
-    reach = [(taps - 1) * gap for taps, gap in zip(layer.window, layer.dilation, strict=True)]
-    phases = [min(step, each + 1) for step, each in zip(layer.stride, reach, strict=True)]
-    extra = [each // step for step, each in zip(layer.stride, reach, strict=True)]
+    phases = [min(step, each + 1) for step, each in zip(layer.stride, layer.reach, strict=True)]
+    extra = [each // step for step, each in zip(layer.stride, layer.reach, strict=True)]
 
     # Whole cache lines of each pixel are read and written, if a few groups can make them up.
     whole_lines = LINE // math.gcd(LINE, group_channels, group_filters)
@@ -212,7 +211,7 @@ def _planar(call: Call, task: int) -> int:
     _split(call, part)
 
     first_filter, weights = first_group * p.group_filters, call.scratch + p.weights_at
-    panel = Panels(weights, p.weights_stride, p.weights_stride, 0, 0)
+    panel = Panels(weights, p.weights_stride, p.weights_stride, 0)
     pack_panels(panel, Matrix(call.b + first_filter, p.filters), p.k, groups * p.group_filters)
     for group in range(groups):
         planes, end = (

@@ -68,6 +68,11 @@ class Layer(NamedTuple):
         return self.filters // self.groups
 
     @property
+    def reach(self) -> Two:
+        """From a window's first pixel to its last."""
+        return (self.window[0] - 1) * self.dilation[0], (self.window[1] - 1) * self.dilation[1]
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether it is one product of all the pixels by the weights."""
         return self.window == self.stride == (1, 1) and self.padding == (0, 0) and self.groups == 1

@@ -13,12 +13,14 @@ from podyard.kernels._job import Job, Stack
 from podyard.kernels._matvec import by_column, by_row
 from podyard.kernels._problems import Product
 from podyard.kernels._streamed import streamed
+from podyard.kernels._target import L2
 from podyard.kernels._threads import Level, thread_limit
 from podyard.kernels._tile import COLUMNS, panel_width
 from podyard.kernels._weights import PanelForm
 
 _FEW_ROWS = 32
 _FEW_ROWS_IF_PACKED = 3
+"""If B is in cache too. From memory, the tile needs several rows of itself to hide the wait."""
 
 _Path = Callable[[Product, Stack, int], Job]
 
@@ -135,7 +137,9 @@ def _thin_path(product: Product, is_packed: bool) -> tuple[_Path, bool] | None:
         if _dots.suits(way):
             return _dots.dots, flipped
     for way, flipped in ways:
-        few = _FEW_ROWS_IF_PACKED if is_packed else _FEW_ROWS
+        few = _FEW_ROWS
+        if is_packed:
+            few = _FEW_ROWS_IF_PACKED if way.k * way.n <= L2 // 2 else _FEW_ROWS // 2
         if flipped:  # Turning the result back must be cheap beside the sum.
             few = min(_FEW_ROWS, way.k // 16)
         if way.m <= few and way.n >= COLUMNS and not (way.b_turned or lies_ready(way)):

@@ -44,8 +44,17 @@ class Panels(NamedTuple):
     stride: Word
     width: Word
     gap: Word
-    ahead: Word
-    """Memory that will be wanted next, or zero. A line of it is prefetched at each step."""
+
+
+class Ahead(NamedTuple):
+    """Memory that will be wanted next: as much for each panel as it has itself, `gap` apart.
+
+    The tiles prefetch it a little at each step, so that it arrives while they compute.
+    """
+
+    at: Word
+    """Zero if there is none."""
+    gap: Word
 
 
 def panel_width(columns: int) -> int:
@@ -54,21 +63,29 @@ def panel_width(columns: int) -> int:
 
 @routine
 def sweep(
-    a: Windows, b: Panels, c: Matrix, height: int, width: int, accumulate: int, finish: Finish
+    a: Windows,
+    b: Panels,
+    c: Matrix,
+    height: int,
+    width: int,
+    accumulate: int,
+    finish: Finish,
+    ahead: Ahead,
 ) -> None:
     """Write, or add to, `height` x `width` of C."""
-    ahead, row = b.ahead, 0
+    row, fetched = 0, 0 if ahead.at else b.width
+    step = min(LINE, (b.width - 1) // max(1, height // ROWS) + 1)
     while row < height:
         if not a.corners:
             _fetch_starts(Matrix(a.at + (row + ROWS) * a.stride, a.stride), min(a.depth, 4 * LINE))
         panel, column = b.at, 0
+        soon, pace = ahead.at + fetched * a.depth, step if fetched < b.width else 0
         while column < width:
-            strip = Panels(panel, b.stride, min(b.width, width - column), 0, ahead)
-            block = Matrix(c.at + column, c.stride)
-            _tile(a, strip, block, row, height - 1, accumulate, finish_from(finish, column, 1))
-            panel, column = panel + b.gap, column + b.width
-            ahead += LINE * a.depth if ahead else 0
-        row += ROWS
+            strip = Panels(panel, b.stride, min(b.width, width - column), 0)
+            block, ending = Matrix(c.at + column, c.stride), finish_from(finish, column, 1)
+            _tile(a, strip, block, row, height - 1, accumulate, ending, Matrix(soon, pace))
+            panel, column, soon = panel + b.gap, column + b.width, soon + ahead.gap
+        row, fetched = row + ROWS, fetched + step
 
 
 @emitted
@@ -89,6 +106,7 @@ def _tile(
     last: Int,
     accumulate: Int,
     finish: Finish,
+    fetch: Matrix,
 ) -> None:
     """Rows past `last` repeat it, which is harmless, and saves a branch for each."""
     rows = [(row + i).at_most(last) for i in range(ROWS)]
@@ -101,20 +119,24 @@ def _tile(
             for target in targets[:tall]:
                 for offset in range(0, wide * LANES, LINE):
                     emit.prefetch(target, offset)
-            sums = _add_up(emit, a, starts[:tall], b, wide)
+            sums = _add_up(emit, a, starts[:tall], b, wide, fetch)
             _write(emit, sums, targets[:tall], b.width - (wide - 1) * LANES, accumulate, finish)
 
 
-def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) -> list[list[Sum]]:
+def _add_up(
+    emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int, fetch: Matrix
+) -> list[list[Sum]]:
     sums = [[Sum(emit) for _ in range(wide)] for _ in starts]
     sources, whole = [a.at + start for start in starts], (len(starts), wide) == (ROWS, VECTORS)
 
     def steps(plain: bool, prefetching: bool) -> None:
         # A narrow tile's step is so short that the loop's own instructions count.
-        for step in emit.loop(a.depth, unroll=4 if whole and VECTORS == 2 else 1):
+        # But with both a table and prefetching, x86 has no registers left to unroll it with.
+        unrolled = whole and VECTORS == 2 and (plain or not prefetching)
+        for step in emit.loop(a.depth, unroll=4 if unrolled else 1):
             b_row = [emit.load(b.at, step * b.stride + j * LANES) for j in range(wide)]
             if prefetching:
-                emit.prefetch(b.ahead, step * LINE, level=2)
+                emit.prefetch(fetch.at, step * fetch.stride, level=2)
             offset = step if plain else emit.word(a.offsets, step)
             for source, row_sums in zip(sources, sums, strict=True):
                 scalar = emit.broadcast(source, offset)
@@ -122,7 +144,11 @@ def _add_up(emit: Emitter, a: Windows, starts: list[Int], b: Panels, wide: int) 
                     total.add_product(scalar, vector)
 
     for plain in emit.either(a.offsets.equals(0)):
-        for prefetching in emit.either(b.ahead >= 1) if plain and whole else [False]:
+        for prefetching in (
+            emit.either(fetch.stride >= 1)
+            if len(starts) == ROWS and 2 * wide > VECTORS
+            else [False]
+        ):
             steps(plain, prefetching)
     return sums
 

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from podyard.base.shapes import Shape, spell
 from podyard.kernels._arrays import Floats, aligned, operand
 from podyard.kernels._blocks import pieces, spaced
+from podyard.kernels._compile import emitted
+from podyard.kernels._ir import Emitter, Int
+from podyard.kernels._tile import Ahead, Panels
 
 
 class Form(Hashable, Protocol):
@@ -90,3 +93,16 @@ class PanelForm:
             columns = matrices[..., left : left + self.panel]
             strips[:, :, index, :, : columns.shape[-1]] = columns
         return form
+
+
+@emitted
+def next_block(
+    emit: Emitter, block: Panels, start: Int, stop: Int, k: Int, width: Int, beyond: Int
+) -> Ahead:
+    """What is read after rows `start` to `stop` of some panels of a `PanelForm`.
+
+    That is their next rows, or else the next panels if there are as many in the columns `beyond`.
+    """
+    below = block.at + (stop - start) * block.stride
+    beside = block.at - start * block.stride + width // block.width * block.gap
+    return Ahead((stop < k).pick(below, (beyond >= width).pick(beside, 0)), block.gap)

@@ -17,12 +17,12 @@ from podyard.kernels._atomics import peek
 from podyard.kernels._blocks import even_step, grid, pieces, round_up, spaced, worth
 from podyard.kernels._compile import reader, routine
 from podyard.kernels._finish import Finish
-from podyard.kernels._job import Cancel, Job
+from podyard.kernels._job import Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES
 from podyard.kernels._threads import Call
-from podyard.kernels._tile import COLUMNS, ROWS, Matrix, Panels, Windows, sweep
+from podyard.kernels._tile import COLUMNS, ROWS, Ahead, Matrix, Panels, Windows, sweep
 from podyard.kernels._transforms import (
     OUTPUTS,
     PLANES,
@@ -97,9 +97,9 @@ class SliceForm:
     floats: int
     job: Job = field(compare=False)
 
-    def make(self, weights: Floats, cancel: Cancel | None = None) -> Floats:
+    def make(self, weights: Floats) -> Floats:
         slices = aligned((self.floats,))
-        self.job.run(weights, weights, slices, cancel=cancel)
+        self.job.run(weights, weights, slices)
         return slices
 
 
@@ -207,12 +207,13 @@ def _convolve(call: Call, task: int) -> int:
                 panel = filters + plane * p.slice_gap
                 sweep(
                     Windows(patches, p.patch_stride, 0, 0, depth),
-                    Panels(panel, p.slice_filters, COLUMNS, COLUMNS, panel + p.slice_gap),
+                    Panels(panel, p.slice_filters, COLUMNS, COLUMNS),
                     Matrix(results + plane * p.result_gap, p.slice_filters),
                     count,
                     width,
                     part,
                     Finish(0, 0),
+                    Ahead(panel + p.slice_gap, depth * COLUMNS),
                 )
         if not _transform_results(call, results, first, count, left, width, spare):
             return 1
