@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -50,7 +50,7 @@ def biases(value: ArrayLike, count: int, of: str) -> Floats:
 def allocator(shape: Shape) -> Callable[[], Floats]:
     """Makes results of this shape."""
     if math.prod(shape) < _WORTH_ALIGNING:
-        return partial(np.empty, shape, FLOAT32)
+        return cast(Callable[[], Floats], partial(np.empty, shape, FLOAT32))
     return partial(aligned, shape)
 
 

@@ -35,32 +35,32 @@ _WORK = 2**24
 class _Plan(NamedTuple):
     """It is followed by where each input of a strip is in its row, in bytes from the first."""
 
-    height: int
-    width: int
-    channels: int
-    out_height: int
-    out_width: int
-    above: int
-    beside: int
-    taps_down: int
-    taps_across: int
-    stride_down: int
-    stride_across: int
-    dilation_down: int
-    dilation_across: int
-    window_height: int
-    window_width: int
-    strip: int
-    strips_across: int
-    strips: int
-    task_strips: int
-    sharing: int
+    height: Word
+    width: Word
+    channels: Word
+    out_height: Word
+    out_width: Word
+    above: Word
+    beside: Word
+    taps_down: Word
+    taps_across: Word
+    stride_down: Word
+    stride_across: Word
+    dilation_down: Word
+    dilation_across: Word
+    window_height: Word
+    window_width: Word
+    strip: Word
+    strips_across: Word
+    strips: Word
+    task_strips: Word
+    sharing: Word
     """The stride if neighbouring taps share inputs. If zero, each tap lists its own."""
-    inputs: int
+    inputs: Word
     """Of a strip, in one row."""
-    zeros_at: int
-    waste_at: int
-    table_at: int
+    zeros_at: Word
+    waste_at: Word
+    table_at: Word
 
 
 _read = reader(_Plan)

@@ -22,7 +22,7 @@ from podyard.kernels._tile import Matrix
 _ROWS = min(LANES, 8)
 _AHEAD = 16 * LINE
 _SHORT = 12 * LANES
-"""Rows no longer than this are read one after another, which is one stream if they lie end to end."""
+"""Rows no longer than this are read in turn, which is one stream if they lie end to end."""
 _SHORT_AHEAD = 128 * LINE
 _SHORT_DEPTH = 512
 _LENGTH = 4096
@@ -195,7 +195,7 @@ def _along(emit: Emitter, rows: list[Int], stride: Int, length: Int) -> Iterator
         ahead = (soon < length).pick(soon, soon - length + band) + bands * band
         for row in rows:
             emit.prefetch(row, ahead)
-        for offset in range(0, LINE, LANES):
-            yield line + offset, None
+        for within in range(0, LINE, LANES):
+            yield line + within, None
     for offset, mask in emit.vectors(length - lines):
         yield lines + offset, mask
