@@ -125,7 +125,7 @@ def _blocked(call: Call, task: int) -> int:
                 source = Matrix(call.a + start * p.a_stride + row, p.a_stride)
                 transpose(turned, source, depth, height)
                 rows = turned
-            windows = Windows(rows.at, rows.stride, 0, 0, depth)
+            windows = Windows(rows.at, rows.stride, 0, 0, depth, 1)
             block = Matrix(call.c + row * p.n + left, p.n)
             sweep(windows, panels, block, height, width, start, finish, ahead)
             ahead = Ahead(0, 0)

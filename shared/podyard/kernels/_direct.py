@@ -21,7 +21,7 @@ from podyard.kernels._moves import clear, copy, pack_panels
 from podyard.kernels._problems import Layer
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
-from podyard.kernels._tile import ROWS, Ahead, Matrix, Panels, Windows, panel_width, sweep
+from podyard.kernels._tile import ROWS, RUNS, Ahead, Matrix, Panels, Windows, panel_width, sweep
 from podyard.kernels._weights import PanelForm, next_block
 
 _DEPTH = 640
@@ -50,6 +50,7 @@ class _Plan(NamedTuple):
     group_channels: int
     k: int
     depth: int
+    run: int
     task_pixels: int
     task_filters: int
     across: int
@@ -81,7 +82,9 @@ def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
     steps = layer.stride[0] * row_length, layer.stride[1] * channels
     offsets = _offsets(layer, row_length)
     reach = int(offsets[-1]) + 1 + channels - layer.group_channels
-    depth = even_step(len(offsets), _DEPTH)
+    side_by_side = layer.window[1] if layer.groups == layer.dilation[1] == 1 else 1
+    run = next(run for run in RUNS if side_by_side * layer.group_channels % run == 0)
+    depth = even_step(len(offsets), _DEPTH, run)
 
     n = layer.group_filters
     panel = panel_width(n)
@@ -127,6 +130,7 @@ def direct(layer: Layer, threads: int, form: PanelForm | None = None) -> Job:
         group_channels=layer.group_channels,
         k=len(offsets),
         depth=depth,
+        run=run,
         task_pixels=task_pixels,
         task_filters=task_filters,
         across=pieces(n, task_filters),
@@ -170,7 +174,7 @@ def _direct(call: Call, task: int) -> int:
             for done in range(0, count, _PIXELS):
                 if peek(call.flag, 0):
                     return 0
-                windows = Windows(source, 0, corners + WORD * done, offsets, depth)
+                windows = Windows(source, 0, corners + WORD * done, offsets, depth, p.run)
                 block = Matrix(call.c + (first + done) * p.filters + column, p.filters)
                 sweep(
                     windows, panels, block, min(_PIXELS, count - done), width, start, finish, ahead

@@ -1,7 +1,7 @@
 """A matrix by one column, and one row by a matrix.
 
 Each number of the matrix is used once, so these go at the speed at which it can be read. Both read
-eight of its rows at a time, in place, from end to end.
+it in place: long rows four at a time from end to end, and short ones in turn.
 """
 
 from collections.abc import Iterator
@@ -19,12 +19,17 @@ from podyard.kernels._target import LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import Matrix
 
-_ROWS = min(LANES, 8)
-_AHEAD = 16 * LINE
-_SHORT = 12 * LANES
+_ROWS = 4
+_AHEAD = 32 * LINE
+"""How far ahead each of those rows is prefetched."""
+_SHORT = 256
 """Rows no longer than this are read in turn, which is one stream if they lie end to end."""
+_SHORT_ROWS = min(LANES, 8)
 _SHORT_AHEAD = 128 * LINE
-_SHORT_DEPTH = 512
+_HELD = 4, 8, 12
+"""How many vectors of sums may be held in registers while short rows pass."""
+_BAND = 4096
+"""The floats of short rows that are read, in several passes if need be, before the next."""
 _LENGTH = 4096
 """The most floats of a row at a time. The vector that they meet stays in the first-level cache."""
 _WORK = 2**22
@@ -40,6 +45,8 @@ class _Plan(NamedTuple):
     vector_step: int
     task_outputs: int
     depth: int
+    part: int
+    """The columns of short rows that one pass takes."""
 
 
 _read = reader(_Plan)
@@ -50,10 +57,10 @@ def by_column(product: Product, stack: Stack, threads: int) -> Job:
     m, _, k = product[:3]
     threads, depth = worth(threads, stack.items * _READ_COST * m * k), even_step(k, _LENGTH, LINE)
     height, _, tasks = grid(
-        (m, 1), (_WORK // depth, 1), (_ROWS, 1), (1, 0), stack.threads_each(threads)
+        (m, 1), (_WORK // depth, 1), (_SHORT_ROWS, 1), (1, 0), stack.threads_each(threads)
     )
     step = 1 if product.b_turned else product.b_stride
-    plan = _Plan(m, k, product.a_stride, step, height, depth)
+    plan = _Plan(m, k, product.a_stride, step, height, depth, 0)
     return Job(_by_column, plan, tasks=tasks, threads=threads, scratch=depth, stack=stack)
 
 
@@ -64,7 +71,8 @@ def by_row(product: Product, stack: Stack, threads: int) -> Job:
     threads_each = 1 if n <= _SHORT else stack.threads_each(threads)
     _, width, tasks = grid((1, n), (1, _LENGTH), (1, LINE), (0, 1), threads_each)
     step = product.a_stride if product.a_turned else 1
-    plan = _Plan(n, k, product.b_stride, step, width, _SHORT_DEPTH)
+    depth = _BAND // n if n <= _SHORT else _WORK // _LENGTH
+    plan = _Plan(n, k, product.b_stride, step, width, depth, even_step(n, _HELD[-1] * LANES))
     return Job(_by_row, plan, tasks=tasks, threads=threads, scratch=width, stack=stack)
 
 
@@ -77,7 +85,7 @@ def _by_column(call: Call, task: int) -> int:
         if peek(call.flag, 0):
             break
         depth, column = min(p.depth, p.k - start), call.b + start * p.vector_step
-        if p.vector_step != 1 or height > 4 * _ROWS:  # The copy starts on a cache line.
+        if p.vector_step != 1 or height > 32:  # The copy starts on a cache line.
             gather(call.scratch, column, p.vector_step, depth)
             column = call.scratch
         rows = Matrix(call.a + top * p.matrix_stride + start, p.matrix_stride)
@@ -99,7 +107,10 @@ def _by_row(call: Call, task: int) -> int:
         rows = Matrix(call.b + start * p.matrix_stride + left, p.matrix_stride)
         height = min(p.depth, p.k - start)
         if LANES <= p.outputs <= _SHORT:
-            _weigh_short_rows(weights, rows, call.scratch, height, width)
+            for column in range(0, width, p.part):
+                part = Matrix(rows.at + column, rows.stride)
+                count = min(p.part, width - column)
+                _weigh_short_rows(weights, part, call.scratch + column, height, count)
         else:
             _weigh_rows(weights, rows, call.scratch, height, width)
     finish = finish_from(Finish(call.bias, call.relu), left, 1)
@@ -119,27 +130,28 @@ def _dot_rows(
     finish: Finish,
 ) -> None:
     """Rows past the last repeat it."""
-    for top in emit.loop(height, _ROWS):
-        rows = [a.at + (top + i).at_most(height - 1) * a.stride for i in range(_ROWS)]
-        sums = [Sum(emit) for _ in rows]
-        for short in emit.either(depth < _SHORT + 1):
+    for short in emit.either(depth < _SHORT + 1):
+        count = _SHORT_ROWS if short else _ROWS
+        for top in emit.loop(height, count):
+            rows = [a.at + (top + i).at_most(height - 1) * a.stride for i in range(count)]
+            sums = [Sum(emit) for _ in rows]
             for offset, mask in (
                 emit.vectors(depth) if short else _along(emit, rows, a.stride, depth)
             ):
                 b = emit.load(column, offset, mask)
                 for row, each in zip(rows, sums, strict=True):
                     each.add_product(emit.load(row, offset, mask), b)
-                for at in range(0, _ROWS * LANES, LINE) if short else []:
-                    emit.prefetch(rows[0] + offset * _ROWS, _SHORT_AHEAD + at)
-        for whole in emit.either(top + _ROWS - 1 < height):
-            mask, total = _ROWS if whole else emit.first_lanes(height - top), Sum(emit)
-            total.value = emit.totals([each.value for each in sums])
-            with emit.when(accumulate >= 1):
-                total.add(emit.load(c, top, mask))
-            with emit.when(finish.bias >= 1):
-                total.add(emit.broadcast(finish.bias, 0))
-            rectify(emit, finish, [total])
-            emit.store(total.value, c, top, mask)
+                for at in range(0, count * LANES, LINE) if short else []:
+                    emit.prefetch(rows[0] + offset * count, _SHORT_AHEAD + at)
+            for whole in emit.either(top + count - 1 < height):
+                mask, total = count if whole else emit.first_lanes(height - top), Sum(emit)
+                total.value = emit.totals([each.value for each in sums])
+                with emit.when(accumulate >= 1):
+                    total.add(emit.load(c, top, mask))
+                with emit.when(finish.bias >= 1):
+                    total.add(emit.broadcast(finish.bias, 0))
+                rectify(emit, finish, [total])
+                emit.store(total.value, c, top, mask)
 
 
 @emitted
@@ -165,8 +177,8 @@ def _weigh_short_rows(
     emit: Emitter, a: Matrix, b: Matrix, sums: Int, height: Int, width: Int
 ) -> None:
     """The sums stay in registers. Vectors past the end of a row are moved back onto its last."""
-    step = 4 * LANES
-    for floats in range(step, _SHORT + 1, step):
+    step = _HELD[0] * LANES
+    for floats in (vectors * LANES for vectors in _HELD):
         with emit.when((width + step - 1 & -step).equals(floats)):
             columns = [
                 at if at < floats - step else (width - LANES).at_most(at)

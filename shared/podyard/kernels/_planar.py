@@ -224,7 +224,7 @@ def _planar(call: Call, task: int) -> int:
                     return 0
                 depth, offsets = min(p.depth, p.k - start), call.plan + _OFFSETS_AT + WORD * start
                 _filter(
-                    Windows(planes, 0, 0, offsets, depth),
+                    Windows(planes, 0, 0, offsets, depth, 1),
                     Matrix(weights + start * p.weights_stride + first, p.weights_stride),
                     Matrix(call.scratch + p.results_at + first * p.plane_gap, p.plane_gap),
                     min(p.tile_filters, end - first),

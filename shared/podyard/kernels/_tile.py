@@ -17,6 +17,8 @@ ROWS = 6
 # The sums, one row of B and a broadcast must all fit in the registers.
 VECTORS = 4 if REGISTERS == 32 else 2
 COLUMNS = VECTORS * LANES
+# A narrow tile's step is so short that the loop's own instructions count, so it takes several.
+RUNS = (4, 3, 1) if VECTORS == 2 else (1,)
 
 
 class Matrix(NamedTuple):
@@ -35,6 +37,8 @@ class Windows(NamedTuple):
     corners: Word
     offsets: Word
     depth: Word
+    run: Word
+    """The offsets come in runs of so many that follow one another: one of `RUNS`."""
 
 
 class Panels(NamedTuple):
@@ -129,27 +133,29 @@ def _add_up(
     sums = [[Sum(emit) for _ in range(wide)] for _ in starts]
     sources, whole = [a.at + start for start in starts], (len(starts), wide) == (ROWS, VECTORS)
 
-    def steps(plain: bool, prefetching: bool) -> None:
-        # A narrow tile's step is so short that the loop's own instructions count.
-        # But with both a table and prefetching, x86 has no registers left to unroll it with.
-        unrolled = whole and VECTORS == 2 and (plain or not prefetching)
-        for step in emit.loop(a.depth, unroll=4 if unrolled else 1):
-            b_row = [emit.load(b.at, step * b.stride + j * LANES) for j in range(wide)]
+    def steps(run: int | None, prefetching: bool) -> None:
+        """With a table, B is packed, so a whole tile's stride is known."""
+        stride = COLUMNS if run and whole else b.stride
+        for first in emit.loop(a.depth, run or 1, unroll=RUNS[0] if whole and not run else 1):
+            offset = emit.word(a.offsets, first) if run else first
             if prefetching:
-                emit.prefetch(fetch.at, step * fetch.stride, level=2)
-            offset = step if plain else emit.word(a.offsets, step)
-            for source, row_sums in zip(sources, sums, strict=True):
-                scalar = emit.broadcast(source, offset)
-                for vector, total in zip(b_row, row_sums, strict=True):
-                    total.add_product(scalar, vector)
+                emit.prefetch(fetch.at, first * fetch.stride, level=2)
+            for more in range(run or 1):
+                b_row = [emit.load(b.at, (first + more) * stride + j * LANES) for j in range(wide)]
+                for source, row_sums in zip(sources, sums, strict=True):
+                    scalar = emit.broadcast(source, offset + more)
+                    for vector, total in zip(b_row, row_sums, strict=True):
+                        total.add_product(scalar, vector)
 
-    for plain in emit.either(a.offsets.equals(0)):
-        for prefetching in (
-            emit.either(fetch.stride >= 1)
-            if len(starts) == ROWS and 2 * wide > VECTORS
-            else [False]
-        ):
-            steps(plain, prefetching)
+    may_prefetch = len(starts) == ROWS and 2 * wide > VECTORS
+    for prefetching in emit.either(fetch.stride >= 1) if may_prefetch else [False]:
+        for plain in emit.either(a.offsets.equals(0)):
+            if plain or not whole:
+                steps(None if plain else 1, prefetching)
+                continue
+            for run in RUNS:
+                with emit.when(a.run.equals(run)):
+                    steps(run, prefetching)
     return sums
 
 

@@ -206,7 +206,7 @@ def _convolve(call: Call, task: int) -> int:
                 patches = scratch + (part * PLANES + plane) * p.patch_gap
                 panel = filters + plane * p.slice_gap
                 sweep(
-                    Windows(patches, p.patch_stride, 0, 0, depth),
+                    Windows(patches, p.patch_stride, 0, 0, depth, 1),
                     Panels(panel, p.slice_filters, COLUMNS, COLUMNS),
                     Matrix(results + plane * p.result_gap, p.slice_filters),
                     count,

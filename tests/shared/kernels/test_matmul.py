@@ -40,6 +40,8 @@ PATHS = {
     "columns that leave lanes empty": (1003, LANES + 1, 5001, 0, 0, _dots, False),
     "two rows by a transpose": (2, 1003, 901, 0, 1, _dots, True),
     "one row": (1, 7001, 1301, 0, 0, _by_row, False),
+    "one row by short rows": (1, 213, 5001, 0, 0, _by_row, False),
+    "short rows by one column": (9003, 1, 213, 0, 0, _by_column, False),
     "a few rows": (13, 1003, 901, 1, 0, _streamed, False),
     "a transpose by a few columns": (1003, 13, 901, 1, 0, _streamed, True),
 }
