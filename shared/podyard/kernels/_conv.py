@@ -1,34 +1,25 @@
-"""2D convolution: which path suits a layer."""
+"""2D convolution."""
 
-import math
 from functools import lru_cache
 from operator import index
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.base.shapes import Pair, pair
-from podyard.kernels import _depthwise, _direct, _planar, _winograd
 from podyard.kernels._arrays import Floats, allocator, biases, given_result, operand
+from podyard.kernels._conv_routes import route
 from podyard.kernels._finish import finish_in_place
-from podyard.kernels._job import Cancel, Job
-from podyard.kernels._problems import Layer, Product
-from podyard.kernels._product_routes import choose
+from podyard.kernels._job import Cancel
+from podyard.kernels._problems import Layer
 from podyard.kernels._threads import thread_limit
-from podyard.kernels._tile import panel_width
-from podyard.kernels._weights import Packed, PanelForm
+from podyard.kernels._weights import Packed
 
 _layer = lru_cache(maxsize=256)(Layer.of)
+_remembered = lru_cache(maxsize=256)(route)
 
 _MAX_REMEMBERED_TAPS = 2**16
 """A plan holds a word for each number of a filter, so the cache takes only small ones."""
-
-
-class Route(NamedTuple):
-    job: Job
-    form: PanelForm | _winograd.SliceForm | None = None
-    """How the job wants the weights, if not as they are."""
 
 
 def conv2d(
@@ -60,13 +51,10 @@ def conv2d(
     )
     if bias is not None:
         bias = biases(bias, layer.filters, "filter")
-    y = (
-        allocator(layer.shape)()
-        if out is None
-        else given_result(out, layer.shape, images, weights, bias)
-    )
+    shape = layer.shape
+    y = allocator(shape)() if out is None else given_result(out, shape, images, weights, bias)
     if 0 in (y.size, weights.size):
-        thread_limit(threads)
+        thread_limit(threads)  # A bad one is refused all the same.
         y.fill(0)
         finish_in_place(y, bias, relu)
         return y
@@ -80,28 +68,3 @@ def conv2d(
         if job.run(images, ready, y, bias, relu, cancel):
             break
     return y
-
-
-def route(layer: Layer, is_packed: bool, winograd: bool, threads: int | None) -> Route:
-    threads = thread_limit(threads)
-    if winograd and _winograd.suits(layer):
-        return Route(*_winograd.winograd(layer, threads, is_packed))
-    n, k = layer.group_filters, math.prod(layer.window) * layer.group_channels
-    if layer.is_pointwise:
-        product = Product(layer.pixels, n, k, a_stride=k, a_turned=0, b_stride=n, b_turned=0)
-        chosen = choose(layer.shape, product, [], is_packed, threads)
-        assert chosen.job and not chosen.flipped
-        return Route(chosen.job, chosen.form)
-    costs = {_direct: _direct.cost(layer), _planar: _planar.cost(layer)}
-    if _depthwise.suits(layer):
-        costs[_depthwise] = _depthwise.cost(layer)
-    cheapest = min(costs, key=costs.__getitem__)
-    if cheapest is _depthwise:
-        return Route(_depthwise.depthwise(layer, threads))
-    if cheapest is _planar:
-        return Route(_planar.planar(layer, threads))
-    form = PanelForm(k, n, panel_width(n), layer.groups) if is_packed else None
-    return Route(_direct.direct(layer, threads, form), form)
-
-
-_remembered = lru_cache(maxsize=256)(route)

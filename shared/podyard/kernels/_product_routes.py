@@ -6,11 +6,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from podyard.base.shapes import Shape, matmul_shape
-from podyard.kernels import _direct, _dots, _planar
+from podyard.kernels import _direct, _dots, _planar_plan
 from podyard.kernels._arrays import Floats, allocator
 from podyard.kernels._blocked import blocked, lies_ready
+from podyard.kernels._by_column import by_column
+from podyard.kernels._by_row import by_row
 from podyard.kernels._job import Job, Stack
-from podyard.kernels._matvec import by_column, by_row
+from podyard.kernels._planar import planar
 from podyard.kernels._problems import Product
 from podyard.kernels._streamed import streamed
 from podyard.kernels._target import L2
@@ -116,8 +118,9 @@ def choose(
             return Route(shape, path(product, stack, threads))
         job = path(product.flipped(), exchanged, threads)
         return Route(shape, job, flipped=True, turned=None if 1 in (m, n) else (stack.items, n, m))
-    if (layer := product.as_layer()) and not levels and _planar.cost(layer) < _direct.cost(layer):
-        return Route(shape, _planar.planar(layer, threads))
+    layer = None if levels else product.as_layer()
+    if layer and _planar_plan.cost(layer) < _direct.cost(layer):
+        return Route(shape, planar(layer, threads))
     if not is_packed:
         return Route(shape, blocked(product, stack, threads))
     form = PanelForm(k, n, panel_width(n))

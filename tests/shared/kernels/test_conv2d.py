@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
 from podyard.base.shapes import pair
-from podyard.kernels._conv import route
+from podyard.kernels._conv_routes import route
 from podyard.kernels._depthwise import depthwise
 from podyard.kernels._direct import direct
 from podyard.kernels._planar import planar

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from kernel_oracle import assert_agrees, fenced, finished, normal
 from podyard import PodyardError, kernels
 from podyard.kernels._blocked import _blocked
+from podyard.kernels._by_column import _by_column
+from podyard.kernels._by_row import _by_row
 from podyard.kernels._dots import _dots
-from podyard.kernels._matvec import _by_column, _by_row
 from podyard.kernels._planar import _planar
 from podyard.kernels._product_routes import route
 from podyard.kernels._streamed import _streamed

@@ -1,0 +1,38 @@
+"""Which path suits a layer."""
+
+import math
+from typing import NamedTuple
+
+from podyard.kernels import _depthwise, _direct, _planar_plan, _winograd
+from podyard.kernels._job import Job
+from podyard.kernels._planar import planar
+from podyard.kernels._problems import Layer, Product
+from podyard.kernels._product_routes import choose
+from podyard.kernels._threads import thread_limit
+from podyard.kernels._tile import panel_width
+from podyard.kernels._weights import Form, PanelForm
+
+
+class LayerRoute(NamedTuple):
+    job: Job
+    form: Form | None = None
+    """How the job wants the weights, if not as they are."""
+
+
+def route(layer: Layer, is_packed: bool, winograd: bool, threads: int | None) -> LayerRoute:
+    threads = thread_limit(threads)
+    if winograd and _winograd.suits(layer):
+        return LayerRoute(*_winograd.winograd(layer, threads, is_packed))
+    n, k = layer.group_filters, math.prod(layer.window) * layer.group_channels
+    if layer.is_pointwise:
+        product = Product(layer.pixels, n, k, a_stride=k, a_turned=0, b_stride=n, b_turned=0)
+        chosen = choose(layer.shape, product, [], is_packed, threads)
+        assert chosen.job and not chosen.flipped, "Only transposed operands are flipped."
+        return LayerRoute(chosen.job, chosen.form)
+    direct_cost, planar_cost = _direct.cost(layer), _planar_plan.cost(layer)
+    if _depthwise.suits(layer) and _depthwise.cost(layer) < min(direct_cost, planar_cost):
+        return LayerRoute(_depthwise.depthwise(layer, threads))
+    if planar_cost < direct_cost:
+        return LayerRoute(planar(layer, threads))
+    form = PanelForm(k, n, panel_width(n), layer.groups) if is_packed else None
+    return LayerRoute(_direct.direct(layer, threads, form), form)
