@@ -6,7 +6,9 @@
     podyard run --gpu l4 resnet:v1 -- python resnet.py
 
 The architecture and the parameters' names are torchvision's. The weights are seeded and not
-trained, so the classes mean nothing. `podyard bench kernels --only network` times this file.
+trained, so the classes mean nothing. For trained ones, give `ResNet18` a `state_dict()` as numpy
+arrays, and normalise each image as its training did. `podyard bench kernels --only network`
+times this file.
 """
 
 import os

@@ -9,8 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from podyard.base.errors import Code
-from podyard.base.shapes import Shape, ShapeError, spell
+from podyard.base.shapes import Shape, refuse, spell
 from podyard.kernels._compile import emitted
 from podyard.kernels._ir import Emitter, Int
 from podyard.kernels._target import LINE
@@ -41,8 +40,7 @@ def biases(value: ArrayLike, count: int, of: str) -> Floats:
         return np.ascontiguousarray(array)
     if math.prod(array.shape[:-1]) == 1 and array.size in (1, count):
         return np.full(count, array.reshape(-1), FLOAT32)
-    raise ShapeError(
-        Code.BAD_SHAPE,
+    raise refuse(
         f"bias is {spell(array.shape)}, but must be a row with one number for each {of}: {count}.",
     )
 
@@ -55,12 +53,18 @@ def allocator(shape: Shape) -> Callable[[], Floats]:
 
 
 def given_result(out: Floats, shape: Shape, *operands: Floats | None) -> Floats:
-    fits = isinstance(out, np.ndarray) and out.shape == shape and out.dtype == FLOAT32
-    if not (fits and out.flags.carray):
-        raise ValueError(f"out must be a writable, C-ordered float32 array of {spell(shape)}.")
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a numpy array, not {type(out).__name__}.")
+    if out.shape != shape or out.dtype != FLOAT32:
+        raise refuse(
+            f"out must be a float32 array of {spell(shape)}, not {out.dtype} of {spell(out.shape)}."
+        )
+    if not out.flags.carray:
+        fault = "is not contiguous and aligned" if out.flags.writeable else "is read-only"
+        raise refuse(f"out must be a writable, C-ordered array, but it {fault}.")
     for other in operands:
         if other is not None and np.may_share_memory(out, other):
-            raise ValueError("out must not overlap an operand.")
+            raise refuse("out must not overlap an operand or the bias.")
     return out
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from podyard.base.shapes import Pair, pair
 from podyard.kernels._arrays import Floats, allocator, biases, given_result, operand
 from podyard.kernels._conv_routes import route
-from podyard.kernels._finish import finish_in_place
+from podyard.kernels._finish import check_relu, finish_in_place
 from podyard.kernels._job import Cancel
 from podyard.kernels._problems import Layer
 from podyard.kernels._threads import thread_limit
@@ -46,9 +46,9 @@ def conv2d(
     """
     packed = w if isinstance(w, Packed) else None
     images, weights = operand(x, "x"), packed._plain if packed else operand(w, "w")
-    layer = _layer(
-        images.shape, weights.shape, pair(stride), pair(padding), pair(dilation), index(groups)
-    )
+    steps = pair(stride, "stride"), pair(padding, "padding"), pair(dilation, "dilation")
+    layer = _layer(images.shape, weights.shape, *steps, index(groups))
+    check_relu(relu)
     if bias is not None:
         bias = biases(bias, layer.filters, "filter")
     shape = layer.shape

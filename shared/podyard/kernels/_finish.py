@@ -52,6 +52,12 @@ def rectify(emit: Emitter, finish: Finish, sums: Sequence[Sum]) -> None:
             total.value = emit.at_least(total.value, emit.constant(0))
 
 
+def check_relu(relu: object) -> None:
+    """Taken as true, `relu=6` or `relu="gelu"` would quietly give another activation."""
+    if not isinstance(relu, (bool, np.bool_)):
+        raise TypeError(f"relu is True or False, not {relu!r:.40}. There is no other activation.")
+
+
 def finish_in_place(result: Floats, bias: Floats | None, relu: bool) -> None:
     """The same as passes over the result, for those that the kernels do not write themselves."""
     with np.errstate(all="ignore"):

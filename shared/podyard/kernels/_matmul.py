@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from podyard.kernels._arrays import FLOAT32, Floats, biases, given_result, operand
-from podyard.kernels._finish import finish_in_place
+from podyard.kernels._finish import check_relu, finish_in_place
 from podyard.kernels._job import Cancel
 from podyard.kernels._product_routes import route
 from podyard.kernels._shortcuts import remember, repeat
@@ -26,13 +26,14 @@ def matmul(
     `bias` is added to each row, and then `relu` puts zero for what is negative. By default it may
     use every core. A float32 operand is not copied if its rows or its columns are contiguous.
     """
-    is_plain = bias is None and out is None and cancel is None and not relu
+    is_plain = bias is None and out is None and cancel is None and relu is False
     if is_plain and (product := repeat(a, b, threads)) is not None:
         return product
 
     packed = b if isinstance(b, Packed) else None
     left, right = operand(a, "a"), packed._plain if packed else operand(b, "b")
     way = route(left.shape, left.strides, right.shape, right.strides, packed is not None, threads)
+    check_relu(relu)
     if bias is not None:
         bias = biases(bias, right.shape[-1] if right.ndim > 1 else 1, "column of the result")
     product = way.new_result() if out is None else given_result(out, way.shape, left, right, bias)

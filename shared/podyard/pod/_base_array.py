@@ -1,14 +1,15 @@
 """An array on the devices of a mesh, as the collectives and products use it."""
 
+from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from podyard.base.shapes import Shape, spell
+from podyard.base.shapes import Shape, refuse, spell
 from podyard.pod._base_mesh import BaseMesh
 from podyard.pod._devices import Buffer, Buffers
-from podyard.pod._layout import Layout, block, refuse
+from podyard.pod._layout import Layout, block
 
 
 class BaseArray:
@@ -49,8 +50,30 @@ class BaseArray:
     @property
     def T(self) -> Self:
         """With its dimensions reversed. Nothing moves, and no memory is taken."""
-        layout = Layout(self.layout.grid, self.layout.split[::-1], self.layout.edges[::-1])
-        views = [shard.T for shard in self.shards]
+        return self._in_order(range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Self:
+        """With each matrix of a stack transposed."""
+        return self.swapaxes(-1, -2)
+
+    def swapaxes(self, first: int, second: int, /) -> Self:
+        """With two dimensions exchanged, each split as it was. Nothing moves."""
+        order = list(range(self.ndim))
+        first, second = self.dimension(first), self.dimension(second)
+        order[first], order[second] = second, first
+        return self._in_order(order)
+
+    def dimension(self, dim: int) -> int:
+        """`dim`, counted from the start."""
+        if not -self.ndim <= dim < self.ndim:
+            raise refuse(f"{self} has no dimension {dim}.")
+        return dim % self.ndim
+
+    def _in_order(self, dims: Sequence[int]) -> Self:
+        split = tuple(self.layout.split[dim] for dim in dims)
+        layout = Layout(self.layout.grid, split, tuple(self.layout.edges[dim] for dim in dims))
+        views = [shard.transpose(dims) for shard in self.shards]
         return type(self)(self.mesh, layout, self._buffers, self.unreduced, views)
 
     def numpy(self, out: Buffer | None = None) -> Buffer:

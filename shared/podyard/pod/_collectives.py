@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from podyard.base.shapes import refuse
 from podyard.hardware.plans import Split
 from podyard.pod._base_array import Array, BaseArray, mesh_of
 from podyard.pod._exchange import fetch
-from podyard.pod._layout import Axes, Layout, cut, refuse, without
+from podyard.pod._layout import Axes, Layout, cut, without
 from podyard.pod._rings import ring_reduce
 
 Op = Literal["sum", "max", "min"]
@@ -41,7 +42,7 @@ def all_reduce(x: Array, axis: Axes, op: Op = "sum") -> Array:
 def reduce_scatter(x: Array, axis: Axes, dim: int = 0, op: Op = "sum") -> Array:
     """As `all_reduce`, but leave the result split by `axis` along the dimension `dim`."""
     mesh, combine = mesh_of(x), _ufunc(op)
-    grid, axes, dim = mesh.grid, mesh.grid.axes(axis), _dimension(x, dim)
+    grid, axes, dim = mesh.grid, mesh.grid.axes(axis), x.dimension(dim)
     before = _combined(x, axes)
     layout = before.with_dimension(
         dim, before.split[dim] + axes, cut(grid, before.edges[dim], axes)
@@ -69,7 +70,7 @@ def all_gather(x: Array, axis: Axes) -> Array:
 
 def all_to_all(x: Array, axis: Axes, dim: int) -> Array:
     """The same array, with `axis` splitting the dimension `dim` and not the one that it split."""
-    axes, dim = _splitting(x, axis, "exchange"), _dimension(x, dim)
+    axes, dim = _splitting(x, axis, "exchange"), x.dimension(dim)
     split = list(without(x.layout.split, axes))
     split[dim] += axes
     return arrange(x, tuple(split))
@@ -149,12 +150,6 @@ def _splitting(x: BaseArray, axis: Axes, verb: str) -> tuple[str, ...]:
         if each not in x.layout.axes:
             raise refuse(f"{x} is not split by {each!r}, so there is nothing to {verb}.")
     return axes
-
-
-def _dimension(x: BaseArray, dim: int) -> int:
-    if not -x.ndim <= dim < x.ndim:
-        raise refuse(f"{x} has no dimension {dim}.")
-    return dim % x.ndim
 
 
 def _ufunc(op: str) -> np.ufunc:

@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard.base.errors import Code, suggestion
-from podyard.base.shapes import Shape, ShapeError, spell
+from podyard.base.errors import suggestion
+from podyard.base.shapes import Shape, refuse, spell
 from podyard.hardware.plans import Split
 
 Axes = str | Sequence[str] | None
 """What a user writes for one dimension: a mesh axis, several with the coarsest first, or None."""
 Box = tuple[range, ...]
 """A block of an array."""
-
-
-def refuse(message: str) -> ShapeError:
-    return ShapeError(Code.BAD_SHAPE, message)
 
 
 class Grid:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from podyard.base.shapes import spell
+from podyard.base.shapes import refuse, spell
 from podyard.hardware.model import memory_time
 from podyard.hardware.plans import Split
 from podyard.pod._base_array import Array, BaseArray, mesh_of
 from podyard.pod._devices import Buffer
 from podyard.pod._dtypes import is_numeric
-from podyard.pod._layout import Axes, Layout, refuse
+from podyard.pod._layout import Axes, Layout
 
 Sharding = tuple[Axes, ...]
 

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.shapes import refuse
 from podyard.hardware.names import FRACTION, parse_gpu
 from podyard.hardware.topology import Topology, topology_of
 from podyard.pod._base_array import BaseArray
 from podyard.pod._base_mesh import BaseMesh
 from podyard.pod._dtypes import is_numeric, numpy_dtype
-from podyard.pod._layout import Axes, Grid, Layout, block, refuse
+from podyard.pod._layout import Axes, Grid, Layout, block
 from podyard.pod._products import matmul
 
 _HOST_MEMORY = 2**60

@@ -205,6 +205,11 @@ def test_mistakes_are_named():
         kernels.matmul(square, square * 1j)
     with pytest.raises(ValueError, match="overlap"):
         kernels.matmul(square, square, out=square)
+    for relu in (6, "gelu", None):
+        with pytest.raises(TypeError, match="relu is True or False"):
+            kernels.matmul(square, square, relu=relu)
+    with pytest.raises(PodyardError, match="is not contiguous"):
+        kernels.matmul(square, square, out=normal(3, 6)[:, :3])
     with pytest.raises(ValueError, match="float32 array of 3x3"):
         kernels.matmul(square, square, out=np.empty((3, 3)))
     with pytest.raises(ValueError, match="threads must be"):

@@ -41,6 +41,9 @@ def test_any_sharding_becomes_any_other(mesh, data):
     whole, _, x = draw_array(data, mesh)
     assert_holds(x, whole)
     assert_holds(x.T, whole.T)
+    if whole.ndim > 1:
+        assert_holds(x.mT, whole.mT)
+        assert_holds(x.swapaxes(0, -1), whole.swapaxes(0, -1))
     other = data.draw(shardings(mesh.shape, whole.ndim))
     y = pod.reshard(x, *other)
     assert y.sharding == mesh.shard(whole, *other).sharding
