@@ -62,6 +62,8 @@ def matmul(
         Of the operands. The result is float32.
     """
     m, n, k = sizes(shape, "MxNxK")
+    if items >= 2**63:
+        raise PodyardError(Code.BAD_SHAPE, "--items must be under 2**63.")
     work = Product(m, n, k, dtype, items)
     _compare(gpu, fleet, json, lambda topology, spec: _kernel(work, topology, spec))
 

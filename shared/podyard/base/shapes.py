@@ -69,6 +69,8 @@ def conv2d_shape(
         raise refuse(f"The stride ({stride}) must be 1 or more, the padding ({padding}) 0 or more.")
     if min(pair(dilation, "dilation")) < 1 or groups < 1:
         raise refuse(f"The dilation ({dilation}) and the groups ({groups}) must be 1 or more.")
+    if max(*pair(stride), *pair(padding), *pair(dilation)) >= 2**31:
+        raise refuse("A stride, a padding or a dilation must be under 2**31.")
     if x[3] != w[2] * groups:
         takes = f"{w[2]} in each of {groups} groups" if groups > 1 else w[2]
         fitting = x[3] // w[2] if w[2] and x[3] % w[2] == 0 else 0

@@ -30,7 +30,21 @@ def operand(value: ArrayLike, name: str) -> Floats:
         return array
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}, but the kernels take real numbers.")
-    return array.astype(FLOAT32, copy=not array.flags.aligned)
+    if array.dtype == FLOAT32 and array.flags.aligned:
+        return array
+    if 0 not in array.strides:
+        return array.astype(FLOAT32)
+    return np.broadcast_to(_unrepeated(array).astype(FLOAT32), array.shape)
+
+
+def copied(array: Floats, summed: int) -> Floats:
+    """A C-ordered copy, in which what was broadcast still is, except along the axis `summed`."""
+    return np.broadcast_to(_unrepeated(array, summed % array.ndim).copy(), array.shape)
+
+
+def _unrepeated(array: NDArray[Any], whole_axis: int | None = None) -> NDArray[Any]:
+    repeats = (step == 0 and axis != whole_axis for axis, step in enumerate(array.strides))
+    return array[tuple(slice(1 if repeated else None) for repeated in repeats)]
 
 
 def biases(value: ArrayLike, count: int, of: str) -> Floats:

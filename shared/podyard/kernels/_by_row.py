@@ -18,7 +18,7 @@ from podyard.kernels._tile import Matrix
 _HELD = 4, 8, 12
 """How many vectors of sums may be held in registers while short rows pass."""
 _BAND = 4096
-"""The floats of short rows that are read, in several passes if need be, before the next."""
+"""The floats of short rows that take several passes, and are read before the next."""
 
 
 class _Plan(NamedTuple):
@@ -36,7 +36,7 @@ _read = reader(_Plan)
 
 
 def by_row(product: Product, stack: Stack, threads: int) -> Job:
-    """M must be 1, and B must not be turned."""
+    """M must be 1, N at least a vector, and B must not be turned."""
     _, n, k = product[:3]
     threads = worth(threads, stack.items * READ_COST * n * k)
     threads_each = 1 if n <= SHORT else stack.threads_each(threads)
@@ -47,7 +47,7 @@ def by_row(product: Product, stack: Stack, threads: int) -> Job:
         a_step=product.a_stride if product.a_turned else 1,
         b_stride=product.b_stride,
         width=width,
-        depth=_BAND // n if n <= SHORT else WORK // LENGTH,
+        depth=_BAND // n if _HELD[-1] * LANES < n <= SHORT else WORK // LENGTH,
         part=even_step(n, _HELD[-1] * LANES),
     )
     return Job(_by_row, plan, tasks=tasks, threads=threads, scratch=width, stack=stack)
@@ -65,7 +65,7 @@ def _by_row(call: Call, task: int) -> int:
         weights = Matrix(call.a + start * p.a_step, p.a_step)
         rows = Matrix(call.b + start * p.b_stride + left, p.b_stride)
         height = min(p.depth, p.k - start)
-        if LANES <= p.n <= SHORT:
+        if p.n <= SHORT:
             for column in range(0, width, p.part):
                 part = Matrix(rows.at + column, rows.stride)
                 count = min(p.part, width - column)

@@ -68,7 +68,7 @@ _COLUMNS_AT = WORD * len(_Plan._fields)
 
 
 def suits(layer: Layer) -> bool:
-    return layer.groups == layer.channels == layer.filters >= LANES
+    return layer.is_depthwise and layer.channels >= LANES
 
 
 def cost(layer: Layer) -> float:
@@ -198,9 +198,8 @@ def _list_inputs(
 ) -> None:
     """In bytes, so that they are ready to use. The table is written to a whole vector."""
     pixel = p.channels * 4
-    row_start, outside, length, shift = map(
-        emit.words_of, (row * 4, zeros * 4, width * pixel, first * pixel)
-    )
+    row_start, outside = emit.words_of(row * 4), emit.words_of(zeros * 4)
+    length, shift = emit.words_of(width * pixel), emit.words_of(first * pixel)
     for entry in emit.loop(p.inputs, WORDS):
         places = emit.words(columns, entry) + shift
         emit.set_words(table, entry, places.within(length).pick(row_start + places, outside))

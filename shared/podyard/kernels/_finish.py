@@ -60,6 +60,7 @@ def check_relu(relu: object) -> None:
 
 def finish_in_place(result: Floats, bias: Floats | None, relu: bool) -> None:
     """The same as passes over the result, for those that the kernels do not write themselves."""
+    result = np.asarray(result)  # A subclass may have arithmetic of its own.
     with np.errstate(all="ignore"):
         if bias is not None:
             result += bias if result.ndim else bias[0]

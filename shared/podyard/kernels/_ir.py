@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from podyard.kernels._target import LANES, LINE
+from podyard.kernels._target import LANES
 
 Vector = Any
 Mask = Any
@@ -182,18 +182,11 @@ class Emitter:
         target = self.builder.bitcast(self.pointer(table, index, I64), _WORDS.as_pointer())
         self.builder.store(words.value, target, align=8)
 
-    def load_listed(self, table: Int, index: int, offset: Int) -> Vector:
+    def load_listed(self, table: Int, index: int, offset: Int, mask: Mask = None) -> Vector:
         """From `offset` floats past an entry of a table of addresses in bytes."""
         start = self.builder.inttoptr(self.word(table, index).value, _FLOAT.as_pointer())
         source = self.builder.gep(start, [offset.value])
-        return self.builder.load(self.builder.bitcast(source, _VECTOR.as_pointer()), align=4)
-
-    def on_stack(self, floats: int) -> Int:
-        """The address of memory that lasts until the calling function returns."""
-        with self.builder.goto_entry_block():
-            memory = self.builder.alloca(ir.ArrayType(_FLOAT, floats))
-        memory.align = 4 * LINE
-        return Int(self.builder, self.builder.ptrtoint(memory, I64)) // 4
+        return self._load(self.builder.bitcast(source, _VECTOR.as_pointer()), mask)
 
     def load(self, address: Int | int, offset: Int | int = 0, mask: Mask = None) -> Vector:
         """Lanes outside `mask` are not touched, and read as zero."""
@@ -201,7 +194,9 @@ class Emitter:
             kind = ir.VectorType(_FLOAT, mask)
             part = self.builder.load(self._vector_at(address, offset, kind), align=4)
             return self.shuffle(part, kind(None), [min(lane, mask) for lane in range(LANES)])
-        source = self._vector_at(address, offset)
+        return self._load(self._vector_at(address, offset), mask)
+
+    def _load(self, source: Any, mask: Mask) -> Vector:
         if mask is None:
             return self.builder.load(source, align=4)
         name = f"llvm.masked.load.v{LANES}f32.p0"

@@ -30,7 +30,6 @@ class Cancel:
 
     def __init__(self) -> None:
         self._flag = np.zeros(1, np.int64)
-        self._address = address(self._flag)
 
     def set(self) -> None:
         self._flag[0] = 1
@@ -122,7 +121,7 @@ class Job:
                 0 if bias is None else id(bias),
                 1 if relu else 0,
                 team.scratch,
-                (cancel or _NEVER)._address,
+                id((cancel or _NEVER)._flag),
             )
         finally:
             if team.floats > _KEPT_FLOATS:

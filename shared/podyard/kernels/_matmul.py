@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from podyard.kernels._arrays import FLOAT32, Floats, biases, given_result, operand
+from podyard.kernels._arrays import FLOAT32, Floats, biases, copied, given_result, operand
 from podyard.kernels._finish import check_relu, finish_in_place
 from podyard.kernels._job import Cancel
 from podyard.kernels._product_routes import route
@@ -39,7 +39,8 @@ def matmul(
     product = way.new_result() if out is None else given_result(out, way.shape, left, right, bias)
 
     if way.copy_a or way.copy_b:
-        a, b = left.copy() if way.copy_a else left, right.copy() if way.copy_b else b
+        a = copied(left, summed=-1) if way.copy_a else left
+        b = copied(right, summed=-2) if way.copy_b else b
         return matmul(a, b, bias=bias, relu=relu, threads=threads, out=product, cancel=cancel)
     if not way.job:
         product.fill(0)

@@ -20,6 +20,7 @@ _TURN_COST = 3 + LANES // 2
 """Turning a vector takes about as long as this many multiply-adds of one."""
 
 
+_TASK_COST = 1000
 _MOST_SCRATCH = 16 * L2
 _SLOWDOWN = {1: 2.0, 2: 1.3}
 """Tiles of so few filters wait for their loads."""
@@ -76,7 +77,7 @@ def cost(layer: Layer) -> float:
     rows_in = p.phases_down * p.phases_across * (p.task_rows + p.extra_rows) * max(channels, 4)
     rows_out = p.task_rows * max(filters, 4)
     turning = (rows_in + rows_out) * pieces(p.pitch, LANES) * _TURN_COST
-    return layer.images * p.down * p.across * p.chunks * (arithmetic + turning)
+    return layer.images * p.down * p.across * p.chunks * (arithmetic + turning + _TASK_COST)
 
 
 def plan(layer: Layer, threads: int) -> PlanarPlan:

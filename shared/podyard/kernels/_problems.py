@@ -73,6 +73,10 @@ class Layer(NamedTuple):
         return (self.window[0] - 1) * self.dilation[0], (self.window[1] - 1) * self.dilation[1]
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.channels == self.filters > 1
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether it is one product of all the pixels by the weights."""
         return self.window == self.stride == (1, 1) and self.padding == (0, 0) and self.groups == 1
@@ -80,3 +84,21 @@ class Layer(NamedTuple):
     @property
     def multiply_adds(self) -> int:
         return self.pixels * self.filters * math.prod(self.window) * self.group_channels
+
+    def in_long_rows(self) -> "Layer":
+        """The same work on the same memory, as one row if it can be. Kernels run along rows."""
+        if self.window == self.stride == (1, 1) and self.padding == (0, 0):
+            count = self.pixels
+            return self._replace(images=1, height=1, width=count, out_height=1, out_width=count)
+        if self.width == self.out_width == self.window[1] == 1 and not self.padding[1]:
+            return self._replace(
+                height=1,
+                width=self.height,
+                out_height=1,
+                out_width=self.out_height,
+                window=(1, self.window[0]),
+                stride=(1, self.stride[0]),
+                padding=(0, self.padding[0]),
+                dilation=(1, self.dilation[0]),
+            )
+        return self

@@ -15,10 +15,10 @@ from podyard.kernels._job import Job, Stack
 from podyard.kernels._planar import planar
 from podyard.kernels._problems import Product
 from podyard.kernels._streamed import streamed
-from podyard.kernels._target import L2
+from podyard.kernels._target import L2, LANES
 from podyard.kernels._threads import Level, thread_limit
-from podyard.kernels._tile import COLUMNS, panel_width
-from podyard.kernels._weights import PanelForm
+from podyard.kernels._tile import COLUMNS
+from podyard.kernels._weights import PanelForm, panel_form
 
 _FEW_ROWS = 32
 _FEW_ROWS_IF_PACKED = 3
@@ -121,9 +121,9 @@ def choose(
     layer = None if levels else product.as_layer()
     if layer and _planar_plan.cost(layer) < _direct.cost(layer):
         return Route(shape, planar(layer, threads))
-    if not is_packed:
+    form = panel_form(k, n) if is_packed else None
+    if not form:
         return Route(shape, blocked(product, stack, threads))
-    form = PanelForm(k, n, panel_width(n))
     in_form = [each._replace(b_step=each.b_step // (k * n) * form.matrix_gap) for each in levels]
     return Route(shape, blocked(product, Stack(in_form, m * n), threads, form), form)
 
@@ -134,7 +134,7 @@ def _thin_path(product: Product, is_packed: bool) -> tuple[_Path, bool] | None:
     for way, flipped in ways:
         if way.n == 1 and not way.a_turned:
             return by_column, flipped
-        if way.m == 1 and not way.b_turned:
+        if way.m == 1 and way.n >= LANES and not way.b_turned:
             return by_row, flipped
     for way, flipped in sorted(ways, key=lambda each: each[0].n):
         if _dots.suits(way):

@@ -13,7 +13,7 @@ from podyard.kernels._arrays import DATA_AT, FLOAT32, Floats
 from podyard.kernels._atomics import peek
 from podyard.kernels._compile import brief_entry, routine
 from podyard.kernels._product_routes import Route
-from podyard.kernels._threads import SCRATCH_ALONE, run_alone
+from podyard.kernels._threads import SCRATCH_ALONE, OwnDesk, run_alone
 
 _MAX_SHORTCUTS = 1024
 _BRIEF = 2**20
@@ -28,6 +28,7 @@ _NDARRAY_ID, _FLOAT32_ID = id(np.ndarray), id(FLOAT32)
 _SIZE_BITS = 12
 _BITS = 2 * _SIZE_BITS + 4
 
+_own = OwnDesk()
 _shortcuts: dict[tuple[int, int | None], tuple[Route, Callable[..., None], int]] = {}
 """By fingerprint and threads."""
 
@@ -41,7 +42,7 @@ def repeat(a: object, b: object, threads: int | None) -> Floats | None:
     product = way.new_result()
     if way.flipped:
         a, b = b, a
-    run(job, id(a), id(b), id(product))
+    run(_own.desk, job, id(a), id(b), id(product))
     return product
 
 

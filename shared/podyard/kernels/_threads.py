@@ -18,8 +18,8 @@ from typing import NamedTuple
 from podyard.base.processors import available_cores
 from podyard.kernels._arrays import address, aligned, data
 from podyard.kernels._atomics import pause, peek, poke, swap, take, yield_core
-from podyard.kernels._compile import brief_entry, emitted, entry, indirect, reader, routine
-from podyard.kernels._ir import WORD, Emitter, Int
+from podyard.kernels._compile import brief_entry, entry, indirect, reader, routine
+from podyard.kernels._ir import WORD
 
 SCRATCH_ALONE = 8192
 """The floats of scratch memory that `run_alone` has."""
@@ -115,6 +115,14 @@ class Team:
             help_out(self.desk, seat)
 
 
+class OwnDesk(threading.local):
+    """For `run_alone`: each thread has a desk of its own, with scratch memory after it."""
+
+    def __init__(self) -> None:
+        self._memory = aligned((WORD * _SEATS + SCRATCH_ALONE,))
+        self.desk = address(self._memory)
+
+
 idle_teams: list[Team] = []
 # A child inherits the teams but not their threads.
 os.register_at_fork(after_in_child=idle_teams.clear)
@@ -165,15 +173,9 @@ def _post(desk: int, order: _Order) -> None:
     poke(desk, _GAVE_UP, 0)
 
 
-@emitted
-def _stack_memory(emit: Emitter) -> Int:
-    return emit.on_stack(WORD * _SEATS + SCRATCH_ALONE)
-
-
 @brief_entry
-def run_alone(job: int, a: int, b: int, c: int) -> None:
+def run_alone(desk: int, job: int, a: int, b: int, c: int) -> None:
     """As `_lead`, for a job that needs no team: no helpers, no cancelling, and little scratch."""
-    desk = _stack_memory()
     scratch, never_set = desk + WORD * _SEATS, desk + WORD * _GAVE_UP
     _post(desk, _Order(job, data(a), data(b), data(c), 0, 0, scratch, never_set))
     _work(desk, 0)
@@ -192,11 +194,13 @@ def _lead(
     scratch: int,
     flag: int,
 ) -> int:
-    """`a`, `b`, `c` and `bias` are the ids of arrays, or zero for no bias.
+    """`a`, `b`, `c`, `bias` and `flag` are the ids of arrays, or zero for no bias.
 
     Returns only once no helper is at work: they hold addresses that the caller may free.
     """
-    _post(desk, _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, flag))
+    _post(
+        desk, _Order(job, data(a), data(b), data(c), bias and data(bias), relu, scratch, data(flag))
+    )
     for seat in range(1, threads):
         poke(desk, _SEATS + _SEAT * seat, _OFFERED)
     _work(desk, 0)

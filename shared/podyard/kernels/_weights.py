@@ -12,7 +12,7 @@ from podyard.kernels._arrays import Floats, aligned, operand
 from podyard.kernels._blocks import pieces, spaced
 from podyard.kernels._compile import emitted
 from podyard.kernels._ir import Emitter, Int
-from podyard.kernels._tile import Ahead, Panels
+from podyard.kernels._tile import Ahead, Panels, panel_width
 
 
 class Form(Hashable, Protocol):
@@ -93,6 +93,12 @@ class PanelForm:
             columns = matrices[..., left : left + self.panel]
             strips[:, :, index, :, : columns.shape[-1]] = columns
         return form
+
+
+def panel_form(k: int, n: int, groups: int = 1) -> PanelForm | None:
+    """None if the matrices are so small or so narrow that it would be largely padding."""
+    form = PanelForm(k, n, panel_width(n), groups)
+    return form if form.matrix_gap <= 1.5 * k * n else None
 
 
 @emitted

@@ -10,6 +10,7 @@ from podyard import PodyardError, kernels
 from podyard.base.shapes import pair
 from podyard.kernels._conv_routes import route
 from podyard.kernels._depthwise import depthwise
+from podyard.kernels._depthwise_narrow import depthwise_narrow
 from podyard.kernels._direct import direct
 from podyard.kernels._planar import planar
 from podyard.kernels._problems import Layer
@@ -32,6 +33,19 @@ LAYERS = {
         "_depthwise",
     ),
     "depthwise, doubled": ((2, 45, 45, 21), (3, 3, 1, 42), {"stride": 2, "groups": 21}, "_planar"),
+    "depthwise, to one pixel": (
+        (301, 7, 7, 70),
+        (7, 7, 1, 70),
+        {"groups": 70},
+        "_depthwise_narrow",
+    ),
+    "depthwise, down one column": (
+        (3, 900, 1, 70),
+        (9, 1, 1, 70),
+        {"stride": 2, "padding": (4, 0), "groups": 70},
+        "_depthwise",
+    ),
+    "grouped, one by one": ((900, 2, 2, 6), (1, 1, 2, 6), {"groups": 3}, "_planar"),
     "narrow groups": ((2, 30, 29, 74), (3, 3, 2, 74), {"padding": 1, "groups": 37}, "_planar"),
     "three colours to three": ((1, 200, 301, 3), (5, 5, 3, 3), {"padding": 2}, "_planar"),
     "many channels to one": ((1, 60, 70, 150), (3, 3, 150, 1), {"padding": 1}, "_planar"),
@@ -99,7 +113,7 @@ def test_any_layer_agrees_with_float64_and_stays_in_bounds(
     assert_agrees_in_bounds(x, w, options | {"groups": groups}, at_end)
 
 
-@pytest.mark.parametrize("path", [direct, planar, depthwise])
+@pytest.mark.parametrize("path", [direct, planar, depthwise, depthwise_narrow])
 @settings(max_examples=120)
 @given(
     window=pairs(1, 4) | pairs(1, 9),
@@ -117,6 +131,8 @@ def test_each_path_is_right_on_any_layer_even_one_that_another_would_take(
     channels, filters = in_a_group
     if path is depthwise:
         groups, channels, filters = LANES + (channels - 1) * filters, 1, 1
+    if path is depthwise_narrow:
+        groups, channels, filters = 1 + channels * filters, 1, 1
     sides = zip(window, options["dilation"], options["padding"], beyond, strict=True)
     image = [max(1, (taps - 1) * gap + 1 - 2 * pad) + more for taps, gap, pad, more in sides]
     x = fenced(normal(2, *image, groups * channels), at_end)
@@ -222,6 +238,7 @@ def test_views_in_pytorchs_layout_and_numpys_integers_work():
         ({"groups": 2, "dilation": 4}, "dilated to 9x9, does not fit the padded 8x8"),
         ({"groups": 2, "stride": 1.5}, "stride must be a whole number.*1.5"),
         ({"groups": 2, "stride": np.ones(4)}, "stride must be .* not an array of 4"),
+        ({"groups": 2, "stride": 2**57}, "must be under 2..31"),
         ({}, "With groups=2 they would fit"),
         ({"groups": 2, "padding": "same"}, "whole number.*'same'"),
         ({"groups": 2, "padding": (1, 1, 1)}, "a height and a width"),

@@ -149,6 +149,12 @@ def test_a_small_product_that_is_repeated_is_not_taken_for_another():
         kernels.matmul(a, a, threads=0)
 
 
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_a_very_long_sum_of_positive_terms_stays_accurate(columns):
+    a, b = np.abs(normal(2**20)), np.abs(normal(2**20, columns))
+    assert_is_product(kernels.matmul(a, b), a, b)
+
+
 def test_transposed_operands_are_not_copied():
     a, b = operands("both transposed")
     out = kernels.matmul(a, b, threads=1)

@@ -30,6 +30,12 @@ def test_weights_are_laid_out_once_whatever_the_batch_and_the_threads():
     assert sizes[0] < sizes[1] == sizes[2] == sizes[3] < sizes[4] == sizes[5] == sizes[6]
 
 
+def test_tiny_matrices_are_not_padded_to_many_times_their_size():
+    packed = kernels.pack(w := normal(1000, 2, 2))
+    np.testing.assert_allclose(kernels.matmul(a := normal(1000, 8, 2), packed), a @ w, atol=1e-5)
+    assert packed.nbytes == w.nbytes
+
+
 def test_one_packing_serves_every_kind_of_call_from_many_threads_at_once():
     w = normal(3, 3, 32, 64)
     packed, x, wide = kernels.pack(w), normal(1, 20, 20, 32), normal(1, 20, 20, 64)

@@ -1,5 +1,6 @@
 """Threads, forks, cancelling, the cache, and other CPUs than this one."""
 
+import copy
 import multiprocessing
 import os
 import platform
@@ -30,6 +31,16 @@ with install_recorder("numba:compile") as later:
     for w, groups in (((3, 3, 64, 64), 1), ((2, 2, 64, 64), 1), ((3, 3, 1, 64), 64)):
         kernels.conv2d(np.ones((1, 50, 50, 64)), np.ones(w), groups=groups, threads=2)
 print(len(warming.buffer), len(later.buffer))
+"""
+ON_A_SMALL_STACK = """
+import os, threading
+import numpy as np
+from podyard import kernels
+
+a = np.ones((32, 32), "f")
+kernels.matmul(a, a)
+threading.stack_size(max(36_864, os.sysconf("SC_THREAD_STACK_MIN")))
+threading.Thread(target=lambda: print(kernels.matmul(a, a)[0, 0])).start()
 """
 
 
@@ -74,6 +85,18 @@ def test_a_cancel_stops_a_product_that_is_under_way(threads):
         cancel.set()
         assert isinstance(call.exception(), kernels.Cancelled)
     assert out.max() < 2**24
+
+
+def test_a_copy_of_a_cancel_stops_its_own_calls_alone():
+    a, original = normal(9, 9), kernels.Cancel()
+    other = copy.deepcopy(original)
+    original.set()
+    found = kernels.matmul(a, a, out=np.zeros_like(a), cancel=other)
+    np.testing.assert_array_equal(found, kernels.matmul(a, a))
+
+
+def test_a_thread_with_a_small_stack_can_repeat_a_product():
+    assert python("-c", ON_A_SMALL_STACK) == "32.0"
 
 
 def test_a_seeded_cache_leaves_nothing_to_compile(tmp_path):

@@ -97,6 +97,21 @@ def test_thin_stacks_that_are_computed_as_their_transposes_are_turned_back(a, b,
     assert_is_product(kernels.matmul(a, b), a, b)
 
 
+@pytest.mark.parametrize(
+    "keys", [normal(2, 1, 64, 256)[..., ::2], normal(2, 1, 64, 128).astype("f2")]
+)
+def test_keys_that_must_be_copied_are_copied_once_for_all_who_share_them(keys):
+    q, shared = normal(2, 100, 1, 64), np.broadcast_to(keys, (2, 100, 64, 128))
+    for a, b in ((q, shared), (shared.swapaxes(-1, -2), q.swapaxes(-1, -2))):
+        out = kernels.matmul(a, b, threads=1)
+        tracemalloc.start()
+        kernels.matmul(a, b, threads=1, out=out)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < shared.size / 10
+        assert_is_product(out, a, b)
+
+
 def test_attention_copies_neither_its_heads_nor_keys_that_heads_share():
     q = normal(2, 256, 4, 3, 64).transpose(0, 2, 3, 1, 4)
     k = normal(2, 256, 4, 1, 64).transpose(0, 2, 3, 1, 4)

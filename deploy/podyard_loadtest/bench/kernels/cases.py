@@ -155,5 +155,7 @@ def _sizes(table: Table, name: str) -> Iterator[int]:
     least = 0 if name in _MAY_BE_ZERO else 1
     for line, text, size in zip(table.lines, table.texts(name), table.numbers(name), strict=True):
         if not (isinstance(size, float) and size.is_integer() and least <= size < 10**9):
-            raise table.refuse(line, f"{name} is {text!r}, not a whole number from {least}.")
+            raise table.refuse(
+                line, f"{name} is {text!r}, not a whole number from {least} to 999,999,999."
+            )
         yield int(size)
