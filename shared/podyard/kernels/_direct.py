@@ -70,7 +70,7 @@ _OFFSETS_AT = WORD * len(_Plan._fields)
 def cost(layer: Layer) -> float:
     """In multiply-adds of a vector."""
     k, vectors = math.prod(layer.window) * layer.group_channels, pieces(layer.group_filters, LANES)
-    ragged = 8 if layer.group_filters % LANES else 0
+    ragged = 8 if layer.group_filters % LANES and LANES < 16 else 0  # Only AVX-512 masks cheaply.
     a_pixel = k * max(vectors, 1.5) + 6 * vectors + 4 + ragged
     return round_up(layer.pixels, ROWS) * layer.groups * a_pixel * (1.2 if layer.groups > 1 else 1)
 

@@ -170,7 +170,7 @@ class Emitter:
         """An entry of a table of 64-bit integers."""
         return Int(self.builder, self.builder.load(self.pointer(table, index, I64)))
 
-    def words(self, table: Int, index: Int) -> Int:
+    def words(self, table: Int, index: Int | int) -> Int:
         """`WORDS` entries of a table as a vector, on which `Int` works lane by lane."""
         source = self.builder.bitcast(self.pointer(table, index, I64), _WORDS.as_pointer())
         return Int(self.builder, self.builder.load(source, align=8))

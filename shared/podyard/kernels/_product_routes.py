@@ -118,7 +118,7 @@ def choose(
             return Route(shape, path(product, stack, threads))
         job = path(product.flipped(), exchanged, threads)
         return Route(shape, job, flipped=True, turned=None if 1 in (m, n) else (stack.items, n, m))
-    layer = None if levels else product.as_layer()
+    layer = product.as_layer() if n < LANES and not levels else None
     if layer and _planar_plan.cost(layer) < _direct.cost(layer):
         return Route(shape, planar(layer, threads))
     form = panel_form(k, n) if is_packed else None
