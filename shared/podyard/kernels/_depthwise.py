@@ -20,7 +20,7 @@ from podyard.kernels._ir import WORD, WORDS, Emitter, Int, Sum, Word
 from podyard.kernels._job import Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
-from podyard.kernels._target import LANES, LINE
+from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 
 _STRIPS = 8, 7, 4
@@ -28,6 +28,9 @@ _STRIPS = 8, 7, 4
 _SHARED_TAPS = 3
 """So many taps side by side share their inputs, at the strides of `_SHARING`."""
 _SHARING = 1, 2
+_FROM_MEMORY = 8 * L2
+"""Smaller images are likely to be in some cache, and prefetching them only takes time."""
+_AHEAD = 64 * LINE
 _WORK = 2**24
 """About the most multiply-adds in a task."""
 
@@ -58,6 +61,8 @@ class _Plan(NamedTuple):
     """The stride if neighbouring taps share inputs. If zero, each tap lists its own."""
     inputs: Word
     """Of a strip, in one row."""
+    new_rows: Word
+    """How many of a window's last rows to prefetch: those that the outputs above did not read."""
     zeros_at: Word
     waste_at: Word
     table_at: Word
@@ -96,6 +101,7 @@ def depthwise(layer: Layer, threads: int) -> Job:
     task_strips = max(pieces(strips, tasks), min(16, pieces(strips, threads)))
     room = round_up(layer.channels, LINE)
     zeros_at = math.prod(layer.window) * room
+    floats = layer.images * layer.height * layer.width * layer.channels
     plan = _Plan(
         height=layer.height,
         width=layer.width,
@@ -118,6 +124,7 @@ def depthwise(layer: Layer, threads: int) -> Job:
         task_strips=task_strips,
         sharing=sharing,
         inputs=columns.size,
+        new_rows=layer.stride[0] if floats > _FROM_MEMORY else 0,
         zeros_at=zeros_at,
         waste_at=zeros_at + room,
         table_at=zeros_at + 2 * room,
@@ -169,6 +176,10 @@ def _depthwise(call: Call, task: int) -> int:
             width = p.width if 0 <= source < p.height else 0
             entries = table + WORD * i * p.inputs
             _list_inputs(p, entries, call.plan + _COLUMNS_AT, pixels, width, column, zeros)
+            if i >= taps.bottom - p.new_rows:
+                _fetch(
+                    pixels + column * p.channels + _AHEAD, p.strip * p.stride_across * p.channels
+                )
         target = call.c + ((image * p.out_height + row) * p.out_width + left) * p.channels
         _filter_strip(p, call.scratch, taps, target, count, Finish(call.bias, call.relu))
         across += 1
@@ -177,6 +188,12 @@ def _depthwise(call: Call, task: int) -> int:
             if row == p.out_height:
                 row, image = 0, image + 1
     return 0
+
+
+@emitted
+def _fetch(emit: Emitter, start: Int, floats: Int) -> None:
+    for offset in emit.loop(floats, LINE):
+        emit.prefetch(start, offset, level=2)
 
 
 class _Range(NamedTuple):
