@@ -136,7 +136,9 @@ def _add_up(
     def steps(run: int | None, prefetching: bool) -> None:
         """With a table, B is packed, so a whole tile's stride is known."""
         stride = COLUMNS if run and whole else b.stride
-        for first in emit.loop(a.depth, run or 1, unroll=RUNS[0] if whole and not run else 1):
+        # Prefetching leaves x86 too few registers to unroll as far.
+        unroll = min(RUNS[0], 2 if prefetching else 4) if whole and not run else 1
+        for first in emit.loop(a.depth, run or 1, unroll):
             offset = emit.word(a.offsets, first) if run else first
             if prefetching:
                 emit.prefetch(fetch.at, first * fetch.stride, level=2)
@@ -147,7 +149,7 @@ def _add_up(
                     for vector, total in zip(b_row, row_sums, strict=True):
                         total.add_product(scalar, vector)
 
-    may_prefetch = len(starts) == ROWS and 2 * wide > VECTORS
+    may_prefetch = len(starts) > 2 and 2 * wide > VECTORS
     for prefetching in emit.either(fetch.stride >= 1) if may_prefetch else [False]:
         for plain in emit.either(a.offsets.equals(0)):
             if plain or not whole:

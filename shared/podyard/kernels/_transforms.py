@@ -10,7 +10,7 @@ vector is moved back to overlap the one before it.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -86,24 +86,32 @@ def transform_result(
     emit: Emitter, size: Int, planes: Planes, patch: Patch, first: Int, count: Int, finish: Finish
 ) -> Int:
     """Write a patch's outputs for `count` filters from `first`. Returns 1 if all are finite."""
-    poison, bias, floor = Sum(emit), Sum(emit), Sum(emit)
-    floor.value = emit.constant(-math.inf)
-    with emit.when(finish.relu >= 1):
-        floor.value = emit.constant(0)
+    poison = Sum(emit)
     for taps, outputs in OUTPUTS.items():
         with emit.when(size.equals(taps)):
             cells = _cells(patch, outputs)
-            for start in emit.loop(count, LANES):
-                channel = (first + start).at_most(patch.channels - LANES)
-                with emit.when(finish.bias >= 1):
-                    bias.value = emit.load(finish.bias, channel)
-                columns = _columns(emit, planes.at + start, planes.gap, SIDE)
-                results = _both_ways(emit, _powers(outputs).T, columns)
-                for cell, vector in zip(cells, results, strict=True):
-                    biased = emit.builder.fadd(vector, bias.value)
-                    emit.store(emit.at_least(biased, floor.value), cell, channel)
-                    poison.value = emit.poisoned(poison.value, vector)
+            for plain in emit.either((finish.bias + finish.relu).equals(0)):
+                for start in emit.loop(count, LANES):
+                    channel = (first + start).at_most(patch.channels - LANES)
+                    finished = None if plain else _finisher(emit, finish, channel)
+                    columns = _columns(emit, planes.at + start, planes.gap, SIDE)
+                    results, zeros = _both_ways(emit, _powers(outputs).T, columns), Sum(emit)
+                    for cell, vector in zip(cells, results, strict=True):
+                        emit.store(finished(vector) if finished else vector, cell, channel)
+                        zeros.add_product(vector, emit.constant(0))  # Infinity times zero is NaN.
+                    poison.add(zeros.value)
     return emit.is_clean(poison.value)
+
+
+def _finisher(emit: Emitter, finish: Finish, channel: Int) -> Callable[[Vector], Vector]:
+    """Without branches, as a patch's outputs do not fit in the registers all at once."""
+    bias, floor = Sum(emit), Sum(emit)
+    floor.value = emit.constant(-math.inf)
+    with emit.when(finish.bias >= 1):
+        bias.value = emit.load(finish.bias, channel)
+    with emit.when(finish.relu >= 1):
+        floor.value = emit.constant(0)
+    return lambda vector: emit.at_least(emit.builder.fadd(vector, bias.value), floor.value)
 
 
 def _cells(patch: Patch, side: int) -> list[Int]:

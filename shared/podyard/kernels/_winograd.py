@@ -20,7 +20,7 @@ from podyard.kernels._finish import Finish
 from podyard.kernels._job import Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
-from podyard.kernels._target import L2, LANES
+from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import COLUMNS, ROWS, Ahead, Matrix, Panels, Windows, sweep
 from podyard.kernels._transforms import (
@@ -32,6 +32,7 @@ from podyard.kernels._transforms import (
     transform_patch,
     transform_result,
 )
+from podyard.kernels._weights import Form
 
 _SLICE = 64
 """The filters in a slice, and its channels unless it is shared."""
@@ -63,6 +64,8 @@ class _Plan(NamedTuple):
     slices_deep: int
     shared: int
     """Whether all slices are transformed beforehand."""
+    raw_gap: int
+    """Between the slices of a `RawSliceForm`, or zero if the filters are not in one."""
     patch_stride: int
     patch_gap: int
     result_gap: int
@@ -103,8 +106,25 @@ class SliceForm:
         return slices
 
 
-def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, SliceForm | None]:
-    """The job, and the form in which it wants the filters if it does not transform them itself."""
+@dataclass(frozen=True)
+class RawSliceForm:
+    """The filters as they are, but with each slice in one piece, so that it can be prefetched."""
+
+    channels: int
+    filters: int
+
+    def make(self, weights: Floats) -> Floats:
+        *window, channels, filters = weights.shape
+        cut = weights.reshape(
+            *window, channels // self.channels, self.channels, filters // self.filters, self.filters
+        ).transpose(4, 2, 0, 1, 3, 5)
+        slices = aligned(cut.shape)
+        slices[...] = cut
+        return slices
+
+
+def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, Form | None]:
+    """The job, and the form in which it wants the filters, if not as they are."""
     channels, filters, taps = layer.channels, layer.filters, layer.window[0]
     down, across = _patches(layer)
     patches, width = layer.images * down * across, even_step(filters, _SLICE, LANES)
@@ -125,6 +145,7 @@ def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, SliceFor
         threads=threads,
     )
     stride = round_up(depth, LANES)
+    is_raw = is_packed and not (shared or channels % depth or filters % width)
     plan = _Plan(
         height=layer.height,
         width=layer.width,
@@ -146,6 +167,7 @@ def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, SliceFor
         slice_channels=depth,
         slices_deep=pieces(channels, depth),
         shared=shared,
+        raw_gap=taps * taps * depth * width if is_raw else 0,
         patch_stride=stride,
         patch_gap=spaced(task_patches * stride),
         result_gap=spaced(task_patches * width),
@@ -155,7 +177,7 @@ def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, SliceFor
     scratch = PLANES * planes + max(channels, filters)
     job = Job(_convolve, plan, tasks=tasks, threads=threads, scratch=scratch)
     if not shared:
-        return job, None
+        return job, RawSliceForm(depth, width) if is_raw else None
     slices = plan.slices_deep * pieces(filters, width)
     share = Job(_share, plan, tasks=slices, threads=threads)
     return job, SliceForm(slices * PLANES * plan.slice_gap, share)
@@ -173,10 +195,14 @@ def _share(call: Call, task: int) -> int:
 def _transform_slice(plan: int, w: int, left: int, start: int, target: int) -> None:
     p = _read(plan)
     width, last = min(p.slice_filters, p.filters - left), p.filters - LANES - left
+    first, stride, gap = w + start * p.filters + left, p.filters, p.channels * p.filters
+    if p.raw_gap:
+        index = left // p.slice_filters * p.slices_deep + start // p.slice_channels
+        first, stride, gap = w + index * p.raw_gap, width, p.slice_channels * width
     for channel in range(min(p.slice_channels, p.channels - start)):
-        taps = Planes(w + (start + channel) * p.filters + left, p.channels * p.filters)
+        taps = Planes(first + channel * stride, gap)
         planes = Planes(target + channel * p.slice_filters, p.slice_gap)
-        transform_filter(p.taps, taps, planes, width, last, 2 * p.filters)
+        transform_filter(p.taps, taps, planes, width, last, 2 * stride)
 
 
 @routine
@@ -195,8 +221,8 @@ def _convolve(call: Call, task: int) -> int:
             if peek(call.flag, 0):
                 return 0
             start = part * p.slice_channels
+            index = left // p.slice_filters * p.slices_deep + part
             if p.shared:
-                index = left // p.slice_filters * p.slices_deep + part
                 filters = w + index * PLANES * p.slice_gap
             else:
                 filters = own_slice
@@ -205,6 +231,11 @@ def _convolve(call: Call, task: int) -> int:
             for plane in range(PLANES):
                 patches = scratch + (part * PLANES + plane) * p.patch_gap
                 panel = filters + plane * p.slice_gap
+                ahead = Ahead(0, 0)
+                if p.shared and PLANES * p.channels * p.filters > L2:
+                    ahead = Ahead(panel + p.slice_gap, depth * COLUMNS)
+                elif p.raw_gap:
+                    ahead = Ahead(w + (index + 1) * p.raw_gap + plane * depth * LINE, 0)
                 sweep(
                     Windows(patches, p.patch_stride, 0, 0, depth, 1),
                     Panels(panel, p.slice_filters, COLUMNS, COLUMNS),
@@ -213,7 +244,7 @@ def _convolve(call: Call, task: int) -> int:
                     width,
                     part,
                     Finish(0, 0),
-                    Ahead(panel + p.slice_gap, depth * COLUMNS),
+                    ahead,
                 )
         if not _transform_results(call, results, first, count, left, width, spare):
             return 1

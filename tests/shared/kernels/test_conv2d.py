@@ -57,6 +57,12 @@ LAYERS = {
         {"padding": 1},
         "_convolve",
     ),
+    "Winograd, many filters on a small map": (
+        (1, 7, 7, 384),
+        (3, 3, 384, 192),
+        {"padding": 1},
+        "_convolve",
+    ),
     "Winograd, 5x5": ((1, 21, 20, 50), (5, 5, 50, 35), {"padding": 2}, "_convolve"),
 }
 each_layer = pytest.mark.parametrize("layer", LAYERS)
