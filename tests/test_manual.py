@@ -24,6 +24,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
 
 
+def parse(command):
+    words = shlex.split(command.replace("\\\n", ""), comments=True)
+    arguments, _ = run_arguments.part(words)
+    build_app().parse_args(arguments, print_error=False, exit_on_error=False)
+
+
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -49,9 +55,16 @@ def test_the_readme_lists_every_page():
 def test_commands_and_their_flags_exist(page):
     for script in blocks(page, "sh"):
         for line in re.findall(COMMAND, script, re.M):
-            words = shlex.split(line.replace("\\\n", ""), comments=True)
-            arguments, _ = run_arguments.part(words)
-            build_app().parse_args(arguments, print_error=False, exit_on_error=False)
+            parse(line)
+
+
+@pytest.mark.parametrize("page", ["from-slurm", "from-modal"])
+def test_the_translations_are_commands_and_flags_that_exist(page):
+    ours = " ".join(re.findall(r"^\| .* \| (.*) \|$", PAGES[page].read_text(), re.M))
+    commands = re.findall(r"`podyard ([^`]*)`", ours)
+    assert commands
+    for line in [*commands, *(f"run . {flags}" for flags in re.findall(r"`(--[^`]*)`", ours))]:
+        parse(line)
 
 
 def test_the_fleet_file_is_one():
@@ -96,6 +109,25 @@ def test_the_readmes_tour(reader):
     said = reader(tour)
     for sign in ("podyard verify job-", "GPU 0: ", "model.json", "top-up", "v5p-128", "bigger"):
         assert sign in said
+
+
+@pytest.mark.heavy
+def test_the_first_training_job(reader):
+    said = reader("".join(blocks("first-job", "sh")))
+    assert "model.json\n" in said
+    assert "VERIFIED" in said
+    resumed = re.findall(r"starting at step ([\d,]+)", said)[-1]
+    assert int(resumed.replace(",", "")) > 500
+    assert said.count("held-out accuracy") == 1 + 3
+
+
+@pytest.mark.heavy
+def test_setting_up_a_lab(reader, own_yard):
+    (own_yard.folder / "lab.toml").write_text(blocks("first-lab", "toml")[0])
+    said = reader("".join(blocks("first-lab", "sh")))
+    for sign in ("GPU 1: ", "DEVICE-HOURS", "new fan"):
+        assert sign in said
+    assert (own_yard.folder / "lab.backup").stat().st_size
 
 
 @pytest.mark.heavy
