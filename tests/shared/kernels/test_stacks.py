@@ -93,7 +93,8 @@ def test_a_stack_gives_the_same_bits_on_any_threads(a, b):
 @pytest.mark.parametrize("b", [(70, 900), (3, 70, 900), (3, 2, 900), (1, 900)])
 @pytest.mark.parametrize("a_is", ["plain", "each transposed"])
 def test_thin_stacks_that_are_computed_as_their_transposes_are_turned_back(a, b, a_is):
-    a, b = LAYOUTS[a_is](normal(*a), np.ascontiguousarray), normal(*b).swapaxes(-1, -2)
+    a = LAYOUTS[a_is](normal(*a), np.ascontiguousarray)
+    b = normal(1, *b)[0].swapaxes(-1, -2)  # Arrays of one shape would have the same numbers.
     assert_is_product(kernels.matmul(a, b), a, b)
 
 
