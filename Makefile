@@ -4,12 +4,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 HEAVY := .venv/.heavy
 GUEST := .venv/guest
+GCLOUD := .venv/gcloud
 CHROMIUM ?= chromium
 TORCH ?= torch==2.13.0+cpu
 ON_EVERY_CORE := -n logical --maxprocesses 4 --dist loadfile
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-heavy test-all lint install constraints compiler chromium iproute2 qemu torch clean
+.PHONY: demo test test-heavy test-all lint install constraints compiler chromium gcloud iproute2 qemu torch clean
 
 demo: $(READY)
 	@$(BIN)/podyard demo
@@ -17,7 +18,7 @@ demo: $(READY)
 test: $(READY) compiler
 	$(BIN)/pytest -m "not heavy" $(ON_EVERY_CORE)
 
-test-heavy: $(HEAVY) compiler chromium iproute2 qemu torch
+test-heavy: $(HEAVY) compiler chromium gcloud iproute2 qemu torch
 	$(BIN)/pytest -m heavy --timeout 600 $(ON_EVERY_CORE)
 
 test-all: test test-heavy
@@ -57,6 +58,15 @@ chromium:
 		echo "Installing Debian's chromium package"; \
 		$(AS_ROOT) apt-get update -qq && \
 		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
+
+# Google's own, which a test points at a yard. It cannot be moved once it is installed.
+gcloud: $(READY)
+	@[ -x $(GCLOUD)/bin/gcloud ] || { \
+		command -v micromamba >/dev/null || { \
+			echo "There is no micromamba to install gcloud with, so its test will be skipped unless gcloud is on the PATH."; exit; }; \
+		echo "Installing conda-forge's google-cloud-sdk package into $(GCLOUD)"; \
+		rm -rf $(GCLOUD) && micromamba create -y -p "$(CURDIR)/$(GCLOUD)" -c conda-forge google-cloud-sdk=588 >/dev/null || { \
+			rm -rf $(GCLOUD); exit 1; }; }
 
 # The tests of partitions make their networks with it.
 iproute2:

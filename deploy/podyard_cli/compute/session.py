@@ -20,7 +20,7 @@ Columns = dict[str, Callable[[Document], output.Cell]]
 Description = Annotated[str | None, Parameter(help="Any text. It is kept and shown.")]
 Filter = Annotated[
     str | None,
-    Parameter(name="--filter", help="FIELD=VALUE, FIELD!=VALUE or FIELD:PART, joined by AND."),
+    Parameter(name="--filter", help="Such as FIELD=VALUE or FIELD:PART, joined by AND or OR."),
 ]
 
 _VALUE = re.compile(r"value\(([\w., ]+)\)")

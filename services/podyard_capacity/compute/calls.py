@@ -10,9 +10,9 @@ from podyard.domain.core import Answer
 from podyard.messages import events as ev
 from podyard.messages.api import Caller
 from podyard.messages.requests import ComputeCall
-from podyard_capacity.compute import listing, managers, reservations
+from podyard_capacity.compute import catalogue, listing, managers, reservations, schema
 from podyard_capacity.compute.changes import Change, Changes
-from podyard_capacity.compute.links import KINDS, TYPES, digest, numeric_id, scope_fields
+from podyard_capacity.compute.links import GLOBAL, KINDS, TYPES, digest, numeric_id, scope_fields
 from podyard_capacity.compute.operations import Operations
 from podyard_capacity.compute.project import Project, not_found
 from podyard_capacity.compute.reservations import Reservations
@@ -22,14 +22,20 @@ from podyard_capacity.compute.views import Views
 _PATH = re.compile(
     r"/?(?:projects/([^/]+)/)?(global|aggregated|(?:regions?|zones)/[^/]+)/([^/]+)((?:/[^/]+)*)/?"
 )
+_PLACES_PATH = re.compile(r"/?(?:projects/([^/]+)/)?(zones|regions)(?:/([^/]+))?/?")
+_PROJECT_PATH = re.compile(r"/?projects/([^/]+)/?")
 _SCOPES = {kind.collection: kind.scopes for kind in KINDS.values()} | {
     "reservations": ("zones",),
     "instances": ("zones",),
+    "instanceGroups": ("zones", "regions"),
+    "autoscalers": ("zones", "regions"),
+    "machineTypes": ("zones",),
+    "images": ("global",),
     "operations": ("global", "regions", "zones"),
 }
 _LIST_KINDS = {kind.collection: kind.singular for kind in KINDS.values()}
 _MAX_DEPTH = 16
-_READ_BY_POST = ("listManagedInstances", "wait")
+_READ_BY_POST = ("listManagedInstances", "listInstances", "wait")
 _PARAMETERS = ("filter", "orderBy", "maxResults", "pageToken", "requestId", "size")
 _HARMLESS = ("alt", "$alt", "prettyPrint", "fields", "quotaUser", "view", "views")
 _HARMLESS_TO_LISTS = ("returnPartialSuccess", "includeAllScopes")
@@ -40,15 +46,9 @@ class Request:
 
     def __init__(self, caller: Caller, call: ComputeCall) -> None:
         self.caller, self.method, self.query, self.body = caller, call.method, call.query, call.body
-        if not (parts := _PATH.fullmatch(call.path)):
-            raise PodyardError(
-                Code.NOT_FOUND,
-                f"{call.path!r} is not like projects/ORG/global/COLLECTION, or the same with "
-                "regions/REGION, zones/ZONE or aggregated in place of global.",
-            )
-        self.org, self.collection = parts[1] or caller.org, parts[3]
-        self.scope, self.rest = re.sub("^region/", "regions/", parts[2]), parts[4].split("/")[1:]
-        self.folder = f"projects/{self.org}/{self.scope}/{self.collection}"
+        org, self.scope, self.collection, self.rest = _split(call.path)
+        self.org = org or caller.org
+        self.folder = "/".join(filter(None, ["projects", self.org, self.scope, self.collection]))
         self.reads = self.method == "GET" or (
             self.method == "POST" and len(self.rest) == 2 and self.rest[1] in _READ_BY_POST
         )
@@ -61,18 +61,21 @@ class Request:
 
     def _check_caller(self) -> None:
         caller = self.caller
-        if self.org != caller.org and not (self.collection == "reservations" and self.rest):
+        may_be_anothers = self.collection in ("reservations", "images") and self.rest
+        if self.org != caller.org and not may_be_anothers:
             raise PodyardError(
                 Code.FORBIDDEN, f"A project is an org. Yours is {caller.org!r}, not {self.org!r}."
             )
         if not self.reads and caller.role != "admin":
             raise PodyardError(
                 Code.FORBIDDEN,
-                f"Making or changing {self.collection} takes the role admin, and {caller.user} is "
-                f"a {caller.role}.",
+                f"Making or changing {self.collection or 'a project'} takes the role admin, and "
+                f"{caller.user} is a {caller.role}.",
             )
 
     def _check_path(self) -> None:
+        if not self.scope:
+            return
         if (scopes := _SCOPES.get(self.collection)) is None:
             hint = suggestion(self.collection, _SCOPES)
             raise PodyardError(Code.NOT_FOUND, f"Podyard has no {self.collection!r}.{hint}")
@@ -87,6 +90,21 @@ class Request:
     def unknown(self) -> PodyardError:
         path = "/".join([self.folder, *self.rest])
         return PodyardError(Code.NOT_FOUND, f"Podyard has no method {self.method} {path}.")
+
+
+def _split(path: str) -> tuple[str | None, str, str, list[str]]:
+    """The org, the scope, the collection and the rest. What a path lacks is empty."""
+    if parts := _PATH.fullmatch(path):
+        return parts[1], re.sub("^region/", "regions/", parts[2]), parts[3], parts[4].split("/")[1:]
+    if parts := _PLACES_PATH.fullmatch(path):
+        return parts[1], "", parts[2], [parts[3]] if parts[3] else []
+    if parts := _PROJECT_PATH.fullmatch(path):
+        return parts[1], "", "", []
+    raise PodyardError(
+        Code.NOT_FOUND,
+        f"{path!r} is not like projects/ORG/global/COLLECTION, or the same with "
+        "regions/REGION, zones/ZONE or aggregated in place of global.",
+    )
 
 
 def _nests_deeper(value: object, levels: int) -> bool:
@@ -106,21 +124,33 @@ class Reader:
     def answer(self, request: Request) -> Document:
         link = "/".join([request.folder, *request.rest[:1]])
         match request.method, request.collection, request.rest:
+            case "GET", "", []:
+                return catalogue.project(request.org)
+            case "GET", "images", [_, *_]:
+                return catalogue.image(request.folder, request.rest)
             case "GET", _, []:
                 return self._list(request)
             case "GET", "reservations", [_, *inside]:
                 return self._reservation(request, link, inside)
             case ("GET", "operations", [_]) | ("POST", "operations", [_, "wait"]):
                 return self._operations.find(link) or _pick(link, [])
-            case "GET", "instances", [_]:
-                return _pick(link, self._views.instances())
+            case "GET", collection, [_] if collection not in TYPES:
+                return _pick(link, self._all(collection))
             case "GET", collection, [_]:
                 found = self._project.get(TYPES[collection], link)
                 return self._views.resource(self._project.documents[found.self_link])
             case "POST", "instanceGroupManagers", [_, "listManagedInstances"]:
-                instances = self._views.managed_instances(self._project.get(Manager, link))
-                items, more = listing.page(instances, request.query)
+                manager = self._project.get(Manager, link)
+                instances = self._views.managed_instances(manager)
+                paginated = manager.list_managed_instances_results == "PAGINATED"
+                items, more = listing.page(instances, request.query, counted=paginated)
                 return {"managedInstances": items} | more
+            case "POST", "instanceGroups", [name, "listInstances"]:
+                manager = self._project.get(
+                    Manager, self._project.link(Manager, request.scope, name)
+                )
+                choice = schema.read(request.body, schema.InstanceChoice)
+                return _listed(request, "instance", self._views.group_instances(manager, choice))
             case "GET", "instanceGroupManagers", [_, "listErrors"]:
                 errors = self._views.errors(self._project.get(Manager, link))
                 return _listed(request, "instanceGroupManagerError", errors)
@@ -132,6 +162,8 @@ class Reader:
     def _list(self, request: Request) -> Document:
         collection, documents = request.collection, self._all(request.collection)
         singular = _LIST_KINDS.get(collection, collection.removesuffix("s"))
+        if not request.scope:
+            return _listed(request, singular, documents)
         if request.scope != "aggregated":
             if not (here := [each for each in documents if _scope(each) == request.scope]):
                 self._project.check_scope(request.scope)
@@ -143,13 +175,24 @@ class Reader:
         return listed | {"items": by_scope}
 
     def _all(self, collection: str) -> list[Document]:
+        org, fleet = self._project.org, self._project.fleet
         match collection:
             case "reservations":
                 return self._reserved.all()
             case "instances":
                 return self._views.instances()
+            case "instanceGroups":
+                return self._views.instance_groups()
             case "operations":
-                return self._operations.latest(self._project.org)
+                return self._operations.latest(org)
+            case "zones":
+                return catalogue.zones(org, fleet)
+            case "regions":
+                return catalogue.regions(org, fleet)
+            case "machineTypes":
+                return catalogue.machine_types(org, fleet)
+            case "autoscalers" | "images":
+                return []
         kind, documents = f"compute#{_LIST_KINDS[collection]}", self._project.documents.values()
         return [self._views.resource(each) for each in documents if each["kind"] == kind]
 
@@ -184,8 +227,8 @@ def _pick(link: str, documents: list[Document]) -> Document:
 
 
 def _scope(document: Document) -> str:
-    place: str = document.get("zone") or document.get("region") or "projects//global"
-    return place.split("/", 2)[2]
+    level, place = document["selfLink"].split("/")[2:4]
+    return GLOBAL if level == GLOBAL else f"{level}/{place}"
 
 
 def mutate(
@@ -226,6 +269,8 @@ def _change(request: Request, project: Project, changes: Changes) -> tuple[str, 
         raise reservations.read_only()
     if request.collection == "instances":
         raise unmodelled("an instance outside its group", " Change the group instead.")
+    if request.collection == "autoscalers":
+        raise unmodelled("an autoscaler", " Resize the group instead.")
     if request.collection not in TYPES:
         raise request.unknown()
     kind, body = TYPES[request.collection], request.body

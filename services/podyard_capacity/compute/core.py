@@ -12,9 +12,9 @@ from podyard.domain.roster import Roster
 from podyard.messages import events as ev
 from podyard.messages.api import Caller
 from podyard.messages.requests import ComputeCall
-from podyard_capacity.compute import calls, listing, managers, networks, schema
+from podyard_capacity.compute import calls, managers, networks, schema
 from podyard_capacity.compute.changes import Changes, stamped
-from podyard_capacity.compute.links import digest
+from podyard_capacity.compute.links import FROM_THE_START, digest
 from podyard_capacity.compute.members import Members
 from podyard_capacity.compute.operations import Operations
 from podyard_capacity.compute.project import Project
@@ -23,8 +23,6 @@ from podyard_capacity.compute.reservations import Reservations
 from podyard_capacity.compute.schema import Document, Manager
 from podyard_capacity.compute.survey import Survey, set_aside
 from podyard_capacity.compute.views import Views
-
-_FROM_THE_START = "1970-01-01T00:00:00.000+00:00"
 
 
 class GroupsState(Struct):
@@ -87,7 +85,7 @@ class Groups:
             return calls.Reader(project, views, reserved, self._operations).answer(request)
         key = call.query.get("requestId") or call.key or digest(self._state.operations, now).hex()
         if len(key) > 255:
-            raise listing.bad_parameter("requestId", key, "Use a UUID.")
+            raise schema.bad_parameter("requestId", key, "Use a UUID.")
         timestamp = to_datetime(now).isoformat(timespec="milliseconds")
         changes = Changes(project, self._members, caller.user, timestamp, key)
         return (yield from calls.mutate(request, project, changes, self._operations))
@@ -97,7 +95,7 @@ class Groups:
         if org not in self._provided:
             empty = Project(org, fleet, {})
             provided = (
-                stamped(each, empty.link(type(each), scope, each.name), _FROM_THE_START)
+                stamped(each, empty.link(type(each), scope, each.name), FROM_THE_START)
                 for scope, each in networks.provided(empty)
             )
             self._provided[org] = {each.self_link: schema.write(each) for each in provided}

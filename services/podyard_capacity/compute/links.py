@@ -8,6 +8,8 @@ from podyard.base.names import region_of
 from podyard_capacity.compute import schema
 
 GLOBAL = "global"
+FROM_THE_START = "1970-01-01T00:00:00.000+00:00"
+"""When all that the yard provides was made."""
 
 _LINK = re.compile(
     r"(?:https?://[^/]+/compute/\w+/|/)?(?:projects/([^/]+)/)?"

@@ -18,7 +18,7 @@ Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 StackType = Literal["IPV4_ONLY", "IPV4_IPV6", "IPV6_ONLY"]
 
 _S = TypeVar("_S", bound="Part")
-_COMPUTED = frozenset({"status", "currentActions", "subnetworks"})
+_COMPUTED = frozenset({"status", "currentActions", "instanceGroup", "subnetworks"})
 """Worked out at each reading, so dropped when a client sends back what it read."""
 _USERS_TEXT = frozenset({"labels", "resourceManagerTags"})
 
@@ -288,6 +288,10 @@ class InstanceNames(Part, frozen=True):
     skip_instances_on_validation_error: bool = False
 
 
+class InstanceChoice(Part, frozen=True):
+    instance_state: Literal["ALL", "RUNNING"] = "ALL"
+
+
 def read(body: Document, kind: type[_S]) -> _S:
     """As in Google's JSON, a number may come as a string, and an empty field is an absent one."""
     given = _pruned({name: value for name, value in body.items() if name not in _COMPUTED})
@@ -325,6 +329,12 @@ def required(path: str, why: str = "") -> PodyardError:
 
 def invalid(path: str, problem: str) -> PodyardError:
     return PodyardError(Code.BAD_REQUEST, f"Invalid value for field 'resource.{path}': {problem}")
+
+
+def bad_parameter(name: str, value: str, advice: str) -> PodyardError:
+    return PodyardError(
+        Code.BAD_REQUEST, f"Invalid value for field '{name}': {value[:200]!r}. {advice}"
+    )
 
 
 def unmodelled(what: str, advice: str = "") -> PodyardError:

@@ -9,11 +9,13 @@ from podyard_capacity.compute.links import numeric_id, scope_fields
 from podyard_capacity.compute.members import Group, Member, Members, Status
 from podyard_capacity.compute.project import Project
 from podyard_capacity.compute.reconciler import Reconciler
-from podyard_capacity.compute.schema import Document, Manager, write
+from podyard_capacity.compute.schema import Document, InstanceChoice, Manager, write
 from podyard_capacity.compute.survey import Survey
 
 _ACTIONS = ("NONE", "CREATING", "RECREATING", "DELETING")
 _NO_ROOM, _NO_CREDIT = "ZONE_RESOURCE_POOL_EXHAUSTED", "QUOTA_EXCEEDED"
+_SHARED = ("name", "description", "creationTimestamp", "zone", "region", "namedPorts")
+"""What an instance group has from its manager."""
 
 
 class Views:
@@ -30,7 +32,8 @@ class Views:
             case "compute#resourcePolicy":
                 return document | {"status": "READY"}
             case "compute#instanceGroupManager":
-                return document | self._progress(self._project.get(Manager, document["selfLink"]))
+                manager = self._project.get(Manager, document["selfLink"])
+                return document | self._progress(manager) | {"instanceGroup": _group_link(manager)}
         return document
 
     @cached_property
@@ -73,6 +76,33 @@ class Views:
                 if self._zone(manager, member)
             ]
         return found
+
+    def instance_groups(self) -> list[Document]:
+        """Google shows each managed group a second time, as the plain set of its instances."""
+        found = []
+        for manager in self._project.all(Manager):
+            saved, link = self._project.documents[manager.self_link], _group_link(manager)
+            members = self._members.group(self._project.org, manager.name).members.values()
+            first = managers.properties_of(self._project, manager).network_interfaces[0]
+            document = {
+                "kind": "compute#instanceGroup",
+                "id": numeric_id(link, manager.id),
+                "selfLink": link,
+                "size": sum(1 for member in members if member.host),
+                "network": first.network,
+            }
+            if first.subnetwork:
+                document["subnetwork"] = first.subnetwork
+            found.append(document | {name: saved[name] for name in _SHARED if name in saved})
+        return found
+
+    def group_instances(self, manager: Manager, choice: InstanceChoice) -> list[Document]:
+        return [
+            {"name": each["name"], "instance": each["instance"], "status": each["instanceStatus"]}
+            for each in self.managed_instances(manager)
+            if each.keys() >= {"instance", "instanceStatus"}
+            and choice.instance_state in ("ALL", each["instanceStatus"])
+        ]
 
     def _progress(self, manager: Manager) -> Document:
         members = self._members.group(self._project.org, manager.name).members.values()
@@ -132,6 +162,10 @@ class Views:
 
     def _block(self, host: str) -> Block | None:
         return self._survey.blocks.get(host.partition("/")[0])
+
+
+def _group_link(manager: Manager) -> str:
+    return manager.self_link.replace("/instanceGroupManagers/", "/instanceGroups/")
 
 
 def _action(member: Member) -> str:

@@ -3,11 +3,13 @@
 import json
 import math
 import secrets
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import structlog
 from litestar import Request, Response, Router, route
 from litestar.exceptions import HTTPException
+from litestar.types import ExceptionHandlersMap
 
 from podyard.base.decoding import convert
 from podyard.base.errors import INTERNAL, Code, PodyardError, suggestion
@@ -17,11 +19,12 @@ from podyard.messages.requests import ComputeCall, Nothing
 from podyard_gateway.http.authentication import Authenticator, bearer_token
 from podyard_gateway.http.relay import Relay, http_status
 
-_PREFIX = "/compute/v1"
+PREFIX = "/compute/v1"
 _LINKS = frozenset(
     {
         *("selfLink", "targetLink", "region", "zone", "instance", "instanceTemplate"),
         *("network", "networkProfile", "subnetwork", "subnetworks", "workloadPolicy"),
+        *("instanceGroup", "zones"),
     }
 )
 _USERS_TEXT = frozenset({"labels", "metadata"})
@@ -33,6 +36,7 @@ _REASONS: dict[str, str] = {
     Code.KEY_CONFLICT: "conflict",
     Code.IN_USE: "resourceInUseByAnotherResource",
     Code.STALE: "conditionNotMet",
+    Code.RATE_LIMITED: "rateLimitExceeded",
     Code.INTERNAL: "internalError",
     Code.NOT_RUNNING: "backendError",
     Code.UNAVAILABLE: "backendError",
@@ -42,42 +46,59 @@ _NOT_JSON = "Invalid JSON payload received."
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class HttpCall:
+    method: str
+    path: str
+    """What follows the prefix."""
+    query: dict[str, str]
+    body: bytes
+
+
 def router(authenticator: Authenticator) -> Router:
     @route("/{path:path}", http_method=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def call(request: Request[Any, Any, Any], path: str) -> Response[Any]:
-        return await _call(request, path, await authenticator.admit(bearer_token(request.headers)))
+        relay = await authenticator.admit(bearer_token(request.headers))
+        query, body = dict(request.query_params.items()), await request.body()
+        asked = HttpCall(method=request.method, path=path, query=query, body=body)
+        return Response(await answer(asked, relay, base_url(request)), status_code=200)
 
     return Router(
-        _PREFIX,
-        route_handlers=[call],
-        # The nearest class wins, and the app has a handler of its own for HTTPException.
-        exception_handlers={Exception: _error_body, HTTPException: _error_body},
-        request_max_body_size=MIB,
+        PREFIX, route_handlers=[call], exception_handlers=ERROR_HANDLERS, request_max_body_size=MIB
     )
 
 
-async def _call(request: Request[Any, Any, Any], path: str, relay: Relay) -> Response[Any]:
-    if not path.startswith("/projects/"):
-        raise PodyardError(Code.NOT_FOUND, f"Every path begins with {_PREFIX}/projects/ORG/.")
+def base_url(request: Request[Any, Any, Any]) -> str:
+    return f"{request.scope['scheme']}://{request.headers.get('host', '')}{PREFIX}/"
+
+
+async def answer(asked: HttpCall, relay: Relay, base: str) -> dict[str, Any]:
+    """The body of a good answer, whose links begin with `base`."""
+    if not asked.path.startswith("/projects/"):
+        raise PodyardError(Code.NOT_FOUND, f"Every path begins with {PREFIX}/projects/ORG/.")
     call = {
-        "method": request.method,
-        "path": path.strip("/"),
-        "query": dict(request.query_params.items()),
-        "body": _parse(await request.body()),
+        "method": asked.method,
+        "path": asked.path.strip("/"),
+        "query": asked.query,
+        "body": _parse(asked.body),
         "key": secrets.token_hex(16),
     }
     if relay.is_operator:
-        relay = await _as_the_projects_admin(relay, path.split("/")[2])
-    base = f"{request.scope['scheme']}://{request.headers.get('host', '')}{_PREFIX}/"
-    answer = await relay.ask(api.COMPUTE, convert(call, ComputeCall))
-    return Response(_with_urls(answer, base), status_code=200)
+        relay = await _as_the_projects_admin(relay, asked.path)
+    document: dict[str, Any] = _with_urls(
+        await relay.ask(api.COMPUTE, convert(call, ComputeCall)), base
+    )
+    return document
 
 
-async def _as_the_projects_admin(operator: Relay, org: str) -> Relay:
+async def _as_the_projects_admin(operator: Relay, path: str) -> Relay:
+    org, *rest = path.removeprefix("/projects/").split("/")
     known = [each.org for each in (await operator.ask(api.LIST_ORGS, Nothing())).orgs]
-    if org not in known:
-        raise PodyardError(Code.NOT_FOUND, f"There is no org {org!r}.{suggestion(org, known)}")
-    return operator.within(org)
+    if org in known:
+        return operator.within(org)
+    if known and rest[:2] == ["global", "images"]:
+        return operator.within(known[0])  # An image's project is no org, and any org may read it.
+    raise PodyardError(Code.NOT_FOUND, f"There is no org {org!r}.{suggestion(org, known)}")
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -122,25 +143,32 @@ def _with_urls(value: Any, base: str, field: str = "") -> Any:
     return base + value if is_link else value
 
 
-def _error_body(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def refusal(error: Exception, path: str) -> tuple[int, dict[str, Any]]:
+    """The status, and Google's body for an error."""
     if isinstance(error, HTTPException) and error.status_code < 500:
         status, reason, message = error.status_code, "invalid", error.detail
     else:
         if not isinstance(error, PodyardError):
-            log.error("request failed", path=request.scope["path"], exc_info=error)
+            log.error("request failed", path=path, exc_info=error)
             error = INTERNAL
         status, reason, message = http_status(error), _reason(error), error.message
     details = [{"message": message, "domain": "global", "reason": reason}]
-    return Response(
-        {"error": {"code": status, "message": message, "errors": details}},
-        status_code=status,
-        headers={"WWW-Authenticate": "Bearer"} if status == 401 else None,
-    )
+    return status, {"error": {"code": status, "message": message, "errors": details}}
 
 
-def _reason(refusal: PodyardError) -> str:
-    if refusal.message.startswith(_NOT_JSON):
+def _reason(error: PodyardError) -> str:
+    if error.message.startswith(_NOT_JSON):
         return "parseError"
-    if refusal.message.startswith("Required field"):
+    if error.message.startswith("Required field"):
         return "required"
-    return _REASONS.get(refusal.code, "invalid")
+    return _REASONS.get(error.code, "invalid")
+
+
+def _refuse(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    status, body = refusal(error, request.scope["path"])
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Response(body, status_code=status, headers=headers)
+
+
+# The nearest class wins, and the app has a handler of its own for HTTPException.
+ERROR_HANDLERS: ExceptionHandlersMap = {Exception: _refuse, HTTPException: _refuse}

@@ -19,7 +19,7 @@ from podyard.base.retries import retry
 from podyard.base.sockets import listen_at
 from podyard.runtime.view import View
 from podyard_gateway.core import Gateway
-from podyard_gateway.http import compute_api, console, monitoring
+from podyard_gateway.http import compute_api, compute_batch, console, monitoring
 from podyard_gateway.http.authentication import Authenticator
 from podyard_gateway.http.certificate import Https
 from podyard_gateway.http.rest import serving
@@ -41,6 +41,7 @@ def build_app(view: View[Gateway], authenticator: Authenticator, *, public: bool
         [
             monitoring.router(view, authenticator, public=public),
             compute_api.router(authenticator),
+            compute_batch.router(authenticator),
             serving.router(authenticator, view.core.state.roster),
             console.router(),
         ],

@@ -201,7 +201,7 @@ def test_pages_neither_skip_nor_repeat_while_the_list_changes(yard):
     assert names(orderBy="creationTimestamp desc")[0] == "hfd"
     assert names(filter='(network = "default") AND (priority != 102)')[0] == "dh"
     assert names(filter="allowed.IPProtocol:tc name=f*")[0] == "f"
-    for bad in ({"filter": "a=b OR c=d"}, {"pageToken": "é"}, {"maxResults": -1}, {"dryRun": 1}):
+    for bad in ({"filter": "a=b OR"}, {"pageToken": "é"}, {"maxResults": -1}, {"dryRun": 1}):
         code, message = yard.refusal("GET", FIREWALLS, **bad)
         assert code == "bad_request" and next(iter(bad)) in message
 
@@ -257,7 +257,7 @@ def test_an_orgs_instances_are_bounded_together(monkeypatch):
 
 def test_an_orgs_resources_are_bounded_in_bytes_and_a_long_search_goes_on(monkeypatch):
     monkeypatch.setattr("podyard_capacity.compute.changes.MAX_RESOURCES_BYTES", 10**6)
-    monkeypatch.setattr("podyard_capacity.compute.listing._MAX_TESTS", 1000)
+    monkeypatch.setattr("podyard_capacity.compute.listing._MAX_STEPS", 1000)
     yard = ComputeYard()
 
     def template(name):
