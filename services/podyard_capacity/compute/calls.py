@@ -61,7 +61,9 @@ class Request:
 
     def _check_caller(self) -> None:
         caller = self.caller
-        may_be_anothers = self.collection in ("reservations", "images") and self.rest
+        may_be_anothers = self.collection == "images" or (
+            self.collection == "reservations" and self.rest
+        )
         if self.org != caller.org and not may_be_anothers:
             raise PodyardError(
                 Code.FORBIDDEN, f"A project is an org. Yours is {caller.org!r}, not {self.org!r}."

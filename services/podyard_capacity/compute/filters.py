@@ -19,6 +19,8 @@ _MAX_PATTERN_STEPS = 150_000
 _COMPARISON = re.compile(r"""([\w.-]+)\s*(!=|<=|>=|[=:<>])\s*("[^"]*"|'[^']*'|[^\s()]+)""")
 _BY_PATTERN = re.compile(r"([\w.-]+)\s+(eq|ne)\s+(?=[^\s)])")
 _QUOTED_PATTERN = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""", re.DOTALL)
+_ORIGIN = re.compile(r"https?://[^/\s]{1,300}/compute/v1/")
+"""A client knows a link as a URL. Here it begins at `projects/`."""
 _OPEN, _CLOSE = re.compile(r"\("), re.compile(r"\)")
 _AND, _OR, _NOT = (re.compile(rf"{word}(?=[\s(])") for word in ("AND", "OR", "NOT"))
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -36,10 +38,10 @@ class Filter:
     def __init__(self, text: str) -> None:
         self.steps = 0
         """The work that it has done so far."""
-        self._text, self._rest = text, text.strip()
-        self._terms = self._pattern_steps = 0
         if len(text) > _MAX_LENGTH:
             raise bad_parameter("filter", text, f"Use up to {_MAX_LENGTH} characters.")
+        self._text, self._rest = text, _ORIGIN.sub("", text).strip()
+        self._terms = self._pattern_steps = 0
         self.holds: _Test = self._all_of(depth=0) if self._rest else lambda _: True
         if self._rest:
             raise bad_parameter("filter", text, "A `)` closes nothing.")
@@ -80,7 +82,7 @@ class Filter:
             accepts = self._comparison(term[2], term[3].strip("\"'"))
         else:
             raise bad_parameter("filter", self._text, _ADVICE)
-        path, negated = term[1].split("."), term[2] in ("!=", "ne")
+        path, negated = _path(term[1]), term[2] in ("!=", "ne")
         return lambda document: any(map(accepts, self._texts(document, path))) != negated
 
     def _pattern(self) -> Pattern:
@@ -117,7 +119,7 @@ class Filter:
         for name in path:
             inner = [value[name] for value in values if isinstance(value, dict) and name in value]
             values = [each for one in inner for each in (one if isinstance(one, list) else [one])]
-        texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+        texts = list(map(_as_text, values))
         self.steps += len(path) + sum(1 + len(text) // 100 for text in texts)
         return texts
 
@@ -127,6 +129,18 @@ class Filter:
         if self._pattern_steps > _MAX_PATTERN_STEPS:
             advice = "It takes too long to match. Use a simpler pattern, or a shorter field."
             raise bad_parameter("filter", self._text, advice)
+
+
+def _path(field: str) -> list[str]:
+    """gcloud's users may write `target_size` for `targetSize`. A label's name stays as it is."""
+    fields, *label = re.split(r"(?<=labels)\.|(?<=Tags)\.", field, maxsplit=1)
+    return re.sub(r"_([a-z])", lambda letter: letter[1].upper(), fields).split(".") + label
+
+
+def _as_text(value: object) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    origin = _ORIGIN.match(text)
+    return text[origin.end() :] if origin else text
 
 
 def _bare_pattern(text: str) -> str:

@@ -12,7 +12,13 @@ from podyard_capacity.compute.patterns import BadPattern, Pattern
 
 DOCUMENTS = [
     {"name": "a", "size": 9, "zone": "projects/p/zones/west-a", "made": "2026-03-01T10:00:00Z"},
-    {"name": "a-2", "size": 18, "on": True, "made": "2026-03-01T12:00:00Z"},
+    {
+        "name": "a-2",
+        "size": 18,
+        "on": True,
+        "bootDisk": {"labels": {"my_team": "x"}},
+        "made": "2026-03-01T12:00:00Z",
+    },
     {"name": "ab", "size": 100, "disks": [{"type": "ssd"}, {"type": 'say "hi" (now)'}]},
 ]
 
@@ -35,6 +41,9 @@ def names(wanted, documents=DOCUMENTS):
         ('((name eq "a.*")(on eq true))(size eq 18)', "a-2"),
         (r'disks.type eq "say\ \"hi\".*"', "ab"),
         ("zone eq west-.", "a"),
+        (r'zone eq ".*\bhttp://127\.0\.0\.1:8420/compute/v1/projects/p/zones/west\-a\b.*"', "a"),
+        ("zone = https://yard.test/compute/v1/projects/p/zones/west-a", "a"),
+        ("boot_disk.labels.my_team=x", "a-2"),
         ("size > 9", "a-2 ab"),
         ("size>=9 size<100", "a a-2"),
         ("name <= a-2", "a a-2"),

@@ -38,7 +38,7 @@ def test_any_image_of_any_project_is_a_stand_in_that_says_so(yard):
     image = yard.call("GET", "projects/debian-cloud/global/images/family/debian-12")
     assert (image["family"], "stand-in" in image["description"]) == ("debian-12", True)
     assert yard.call("GET", image["selfLink"])["id"] == image["id"]
-    assert names(yard.call("GET", "global/images")) == []
+    assert names(yard.call("GET", "projects/debian-cloud/global/images")) == []
 
 
 def test_an_instance_group_holds_only_the_instances_that_have_a_host(yard):

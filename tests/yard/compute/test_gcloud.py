@@ -59,7 +59,7 @@ def make_the_policy_and_the_template(gcloud):
     )
     (template,) = gcloud.json(f"""instance-templates create a4x --machine-type=a4x-maxgpu-4g-metal
         --image-family=training --image-project=my-images --instance-template-region=us-central1
-        --boot-disk-type=hyperdisk-balanced --boot-disk-size=200 --scopes=cloud-platform
+        --boot-disk-type=hyperdisk-balanced --boot-disk-size=200 --scopes=cloud-platform {REGION}
         {idpf},subnet=idpf-sub-0 {idpf},subnet=idpf-sub-1,no-address {" ".join([rdma] * 8)}
         --reservation-affinity=specific --reservation=projects/demo/reservations/demo-a4x
         --provisioning-model=RESERVATION_BOUND --instance-termination-action=DELETE
