@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import signal
@@ -6,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chromium import chromium
+from console_browser import browser, expect, press, save, sign_in, submit
 from real_yard import SMALL_FLEET, sleep
 
 pytestmark = pytest.mark.heavy
@@ -14,49 +13,6 @@ pytestmark = pytest.mark.heavy
 MARKUP = '<img src=x onerror="document.title=1">'
 SCRIPT = f"""echo '{MARKUP}'; echo warned >&2; printf '10%%\\r99%%\\n'
 echo '<script>1</script>' > $PODYARD_OUTPUT/page.html; sleep 600"""
-
-
-@pytest.fixture(scope="module")
-def expect():
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture
-def sign_in():
-    """Opens a yard's link in a new profile. No page may raise, or load from anywhere else."""
-    faults = []
-    with chromium() as browser:
-
-        def opened(yard, *who):
-            page, home = browser.new_context().new_page(), yard.home.address().http_url
-            page.set_default_timeout(60_000)
-            page.on("pageerror", faults.append)
-            page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-            page.on("request", lambda sent: home in sent.url or faults.append(sent.url))
-            page.goto(yard.json("console", *who)["url"])
-            page.wait_for_selector("canvas")
-            return page
-
-        yield opened
-    assert faults == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def save(page, name, folder):
-    with page.expect_download() as started:
-        press(page, name)
-    started.value.save_as(path := folder / started.value.suggested_filename)
-    return path
-
-
-def submit(yard, request, org="demo"):
-    (job,) = yard.json("submit", "-", "--org", org, input=json.dumps(request))
-    return job["id"]
 
 
 def test_run_a_job_watch_it_stop_it_and_verify_it(yard, sign_in, expect, tmp_path):
