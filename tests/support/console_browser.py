@@ -60,3 +60,28 @@ def save(page, name, folder):
 def submit(yard, request, org="demo"):
     (job,) = yard.json("submit", "-", "--org", org, input=json.dumps(request))
     return job["id"]
+
+
+def run_script(yard, org, script, **fields):
+    task = {"kind": "command", "argv": ["sh", "-c", script]}
+    return submit(yard, {"gpu": "l4", "task": task, **fields}, org)
+
+
+def visit(page, address):
+    """Go to a page of the console, such as `/jobs/ID`."""
+    page.goto(f"{page.url.partition('#')[0]}#{address}")
+
+
+def fact(within, name):
+    """The value beside a label."""
+    return within.locator(f"dt:text-is('{name}') + dd")
+
+
+def shrink_to_a_phone(page):
+    page.set_viewport_size({"width": 375, "height": 740})
+
+
+def scrolls_sideways(page):
+    """Whether the page, or a table in it, is wider than its room."""
+    wide = "all => all.some(each => each.scrollWidth > each.clientWidth)"
+    return page.locator("html, .scroll").evaluate_all(wide)

@@ -19,13 +19,24 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** Give `parent` these children, keeping the nodes that it has, and so the focus and selection. */
+/**
+ * Give `parent` these children, keeping the nodes that it has, and so the focus and selection.
+ * A child with a `data-key` is matched with the old one of that key, and the others in order.
+ */
 export function patch(parent, ...children) {
-  const wanted = nodes(children);
-  const old = [...parent.childNodes];
-  wanted.forEach((node, index) => (old[index] ? morph(old[index], node) : parent.append(node)));
-  for (const node of old.slice(wanted.length)) node.remove();
+  const unused = Map.groupBy(parent.childNodes, keyOf);
+  const pairs = nodes(children).map((node) => [unused.get(keyOf(node))?.shift(), node]);
+  for (const node of [...unused.values()].flat()) node.remove();
+  let place = parent.firstChild;
+  for (const [old, node] of pairs) {
+    // A node loses the focus if it is moved, so one that is in its place is left there.
+    if (old && old === place) place = place.nextSibling;
+    else parent.insertBefore(old ?? node, place);
+    if (old) morph(old, node);
+  }
 }
+
+const keyOf = (node) => node.dataset?.key;
 
 function morph(old, node) {
   if (old.nodeName !== node.nodeName) return old.replaceWith(node);

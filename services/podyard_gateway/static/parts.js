@@ -20,8 +20,14 @@ export const problem = (error) => h("p.problem", { role: "alert" }, prose(error.
 
 export const card = (title, ...body) => h("section.card", h("h2", title), body);
 
-export const figure = (label, value, note) =>
-  h("div.figure", h("span", label), h("b", value), note && h("small", note));
+export const figure = (label, value, note, href) =>
+  h(
+    href ? "a.figure" : "div.figure",
+    { href },
+    h("span", label),
+    h("b", value),
+    note && h("small", note),
+  );
 
 /** Labelled values, but for the empty ones. */
 export const facts = (values) =>
@@ -32,8 +38,11 @@ export const facts = (values) =>
       .map(([name, value]) => [h("dt", name), h("dd", value)]),
   );
 
-/** Each column is `[title, classes, row => cell]`, or false. A click on a row follows its `a.row`. */
-export function table(columns, rows) {
+/**
+ * Each column is `[title, classes, row => cell]`, or false. A click on a row follows its `a.row`.
+ * `keyOf` tells rows apart, so that the focus stays with its row when others come and go.
+ */
+export function table(columns, rows, keyOf = (row) => row.id ?? row.name) {
   const shown = columns.filter(Boolean);
   const follow = (event) => {
     if (event.target.closest("a, button") || !getSelection().isCollapsed) return;
@@ -54,7 +63,7 @@ export function table(columns, rows) {
       h(
         "tbody",
         { onclick: follow },
-        rows.map((row) => h("tr", cells(row))),
+        rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row))),
       ),
     ),
   );
@@ -117,11 +126,11 @@ export function barred(what) {
 }
 
 /** The pager of a list whose reply has a `next`. */
-export const pager = (path, query, next) =>
+export const pager = (path, query, next, [first, onward] = ["Newest", "Older"]) =>
   (Boolean(query.before) || next !== null) &&
   h(
     "nav.pager",
     { "aria-label": "Pages" },
-    query.before && h("a.button", { href: link(path, { ...query, before: null }) }, "Newest"),
-    next !== null && h("a.button", { href: link(path, { ...query, before: next }) }, "Older"),
+    query.before && h("a.button", { href: link(path, { ...query, before: null }) }, first),
+    next !== null && h("a.button", { href: link(path, { ...query, before: next }) }, onward),
   );
