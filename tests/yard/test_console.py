@@ -97,7 +97,7 @@ def test_a_lost_connection_shows_and_mends_and_a_removed_user_is_signed_out(
     page.get_by_role("link", name="Bookings").click()
     page.get_by_label("GPU").fill("l4")
     page.get_by_label("Start").fill(f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d} 12:00")
-    press(page, "Book")
+    press(page, "Get a price")
     press(page, "Book and pay")
     expect(page.locator("tbody tr")).to_have_text(re.compile("booked.*12:00.*4.55"))
 

@@ -39,7 +39,7 @@ function tools() {
     h("span.who", { title: role }, org ? `${user}@${org}` : user),
     tool("Light or dark", toggleTheme, "◐"),
     tool("Keys", showKeys, "?"),
-    h("button.plain", { onclick: () => session.end() }, "Sign out"),
+    h("button.plain", { onclick: () => session.signOut() }, "Sign out"),
   );
 }
 

@@ -6,15 +6,35 @@ export const count = (number) => number.toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** To the cent, but a charge under one keeps its digits. */
+/** To the cent, but an amount under one keeps all the digits that the yard gives. */
 export function money(amount) {
   if (amount === null) return "";
   const value = Number(amount);
-  const digits = value && Math.abs(value) < 0.01 ? 4 : 2;
   return value.toLocaleString("en", {
-    minimumFractionDigits: digits,
-    maximumFractionDigits: digits,
+    minimumFractionDigits: 2,
+    maximumFractionDigits: Math.abs(value) < 0.01 ? 6 : 2,
+    signDisplay: "negative",
   });
+}
+
+const YEAR_S = 366 * 86400;
+const UNITS_S = { minutes: 60, hours: 3600 };
+
+/** A length that was typed in minutes or hours, as whole seconds. `what` begins the refusal. */
+export function typedSeconds(typed, unit, what) {
+  const seconds = Math.round(typed * UNITS_S[unit]);
+  if (seconds >= 1 && seconds <= YEAR_S) return seconds;
+  const most = `${count(YEAR_S / UNITS_S[unit])} ${unit}`;
+  throw new Error(`${what} must be between a second and a year, which is ${most}.`);
+}
+
+const MOST_GPUS = 16;
+
+/** Kinds of device in order of preference, typed with commas between them. */
+export function typedGpus(typed) {
+  const gpus = typed.split(",").map((gpu) => gpu.trim()).filter(Boolean);
+  if (gpus.length && gpus.length <= MOST_GPUS) return gpus;
+  throw new Error(`Name between 1 and ${MOST_GPUS} kinds of device, such as l4 or h100:8.`);
 }
 
 export function duration(seconds) {
@@ -59,6 +79,12 @@ export const clock = (time, seconds = false) => parts(time)[1].slice(0, seconds 
 /** The time of day, after its date unless that is today's. */
 export const moment = (time, seconds = false) =>
   (day(time) === day(Date.now()) ? "" : `${day(time)} `) + clock(time, seconds);
+
+/** As in "Mon 2027-03-01 22:00", for when a wrong day would cost money. */
+export function fullMoment(time) {
+  const how = { weekday: "short", timeZone: session.me.timezone };
+  return `${new Date(time).toLocaleDateString("en", how)} ${day(time)} ${clock(time)}`;
+}
 
 /** What a job or a booking has, or asks for. */
 export function devices({ gpu, count: number, share, slice }) {

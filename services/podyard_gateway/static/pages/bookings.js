@@ -1,15 +1,18 @@
 // Bookings, and a form that makes one.
 
 import { get, post } from "../api.js";
-import { actionButton, dialog } from "../dialog.js";
+import { bookingForm } from "../booking_form.js";
+import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
-import { devices, duration, hosts, moment, money, secondsBetween } from "../format.js";
+import { devices, duration, fullMoment, hosts, money, secondsBetween } from "../format.js";
 import { keepFresh } from "../live.js";
-import { badge, barred, card, empty, field, form, link, pager, table } from "../parts.js";
+import { badge, barred, card, empty, link, pager, table } from "../parts.js";
 import { session } from "../session.js";
 
+const isOpen = ({ state }) => ["booked", "active"].includes(state);
+
 export function bookings(page) {
-  const list = h("div");
+  const [receipt, list] = [h("div", { role: "status" }), h("div.stacked")];
   const refresh = keepFresh(page, async () => {
     const found = await get("/bookings", { before: page.query.before, limit: 50 });
     const none = empty(
@@ -20,72 +23,67 @@ export function bookings(page) {
     );
     patch(
       list,
-      found.bookings.length ? rows(found.bookings, refresh) : none,
+      found.bookings.length ? rows(found.bookings, report) : none,
       pager("/bookings", page.query, found.next),
     );
   });
+
+  function report(news) {
+    patch(receipt, h("p.verdict.good", news));
+    receipt.scrollIntoView({ block: "nearest" });
+    refresh();
+  }
+
   const head = h(
     "div.head",
     h("h1", "Bookings"),
     h("span.faint", `Times are in ${session.me.timezone}.`),
   );
-  return [
-    head,
-    h("div.stack", !barred("book") && card("Book devices", bookingForm(refresh)), list),
-  ];
+  const form = !barred("book") && card("Book devices", bookingForm(report));
+  return [head, h("div.stack", form, receipt, list)];
 }
 
-function rows(found, refresh) {
-  function stop({ id, org, state }) {
-    const effect =
-      state === "booked"
-        ? "It has not begun, so it is refunded."
-        : "Its jobs end, and the time that is left is refunded.";
-    const act = () => post(`/bookings/${id}/stop`, {}, { org }).then(refresh);
-    const open = session.mayChange && ["booked", "active"].includes(state);
-    return open && actionButton("Stop", act, { confirm: [`Stop ${id}?`, effect] });
-  }
-  return table(
+const rows = (found, report) =>
+  table(
     [
       [
         "Booking",
-        "mono minor",
+        "mono",
         ({ id }) => h("a.row", { href: link("/jobs", { q: id }), title: "Its jobs" }, id),
       ],
-      !session.org && ["Org", "minor", (each) => each.org],
-      ["Name", "name minor", (each) => h("bdi", each.name)],
+      !session.org && ["Org", "", (each) => each.org],
+      ["Name", "name", (each) => each.name && h("bdi", each.name)],
       ["State", "", (each) => badge(each.state)],
       ["Devices", "", devices],
-      ["From", "", (each) => moment(each.start)],
-      ["For", "number minor", (each) => duration(secondsBetween(each.start, each.end))],
-      [found[0].currency, "number minor", (each) => money(each.charge)],
-      ["Hosts", "note minor", (each) => each.reason ?? hosts(each.hosts)],
-      ["", "number", stop],
+      ["From", "", (each) => fullMoment(each.start)],
+      ["For", "number", (each) => duration(secondsBetween(each.start, each.end))],
+      ["Charge", "number", (each) => `${each.currency} ${money(each.charge)}`],
+      ["Hosts", "words", note],
+      ["", "number", (each) => isOpen(each) && session.mayStop(each) && stopButton(each, report)],
     ],
     found,
   );
+
+/** While it is open, it has a reason only if something is wrong. */
+function note(booking) {
+  if (booking.reason && isOpen(booking))
+    return h("a.warn", { href: link("/fleet/out-of-service") }, booking.reason);
+  return booking.reason ?? hosts(booking.hosts);
 }
 
-function bookingForm(refresh) {
-  async function book({ gpu, start, hours, name }, key) {
-    const for_s = Math.round(hours * 3600);
-    const request = { key, gpu: gpu.split(","), start, for_s, name: name || null };
-    const quote = await post("/bookings/quote", request);
-    const terms = `${devices(quote)} from ${moment(quote.start)}, for ${duration(for_s)}. ${quote.currency} ${money(quote.charge)} is paid at once. If it is stopped, the time that is left is refunded.`;
-    if (!(await dialog("Book these devices?", h("p", terms), "Book and pay"))) return;
-    await post("/bookings", { ...request, max_hourly_cents: quote.hourly_cents });
-    refresh();
+function stopButton({ id, org, start, charge, currency }, report) {
+  // The dialog may stay open past the start, so its words hold on either side of that.
+  const effect =
+    `Its jobs end. ${org} pays for the time that it is served between its start, ` +
+    `${fullMoment(start)}, and the moment that you confirm. ` +
+    `The rest of the ${currency} ${money(charge)} is refunded.`;
+  async function stop() {
+    const stopped = await post(`/bookings/${id}/stop`, {}, { org });
+    const [cost, refund] = [money(stopped.charge), money(charge - stopped.charge)];
+    report(
+      `${id} has ${stopped.state}. It cost ${currency} ${cost}, ` +
+        `and ${currency} ${refund} was refunded to ${org}.`,
+    );
   }
-  const input = (name, more) => h("input", { name, required: true, autocomplete: "off", ...more });
-  return h(
-    "div.inline",
-    form(
-      "Book",
-      book,
-      field("GPU", input("gpu", { placeholder: "h100:8" })),
-      field("Start", input("start", { placeholder: "22:00, or 2027-03-01 22:00" })),
-      field("Hours", input("hours", { type: "number", min: 0.01, step: "any", value: 1 })),
-      field("Name", input("name", { required: false, placeholder: "optional", maxlength: 255 })),
-    ),
-  );
+  return actionButton("Stop", stop, { confirm: [`Stop ${id}?`, effect] });
 }

@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
-import { count, money } from "../format.js";
+import { count, money, typedGpus, typedSeconds } from "../format.js";
 import { keepFresh } from "../live.js";
 import { barred, card, field, form, link, options, table } from "../parts.js";
 
@@ -76,9 +76,9 @@ async function submit(values, key) {
   const job = await post("/jobs", {
     key,
     task: { kind: values.kind, ...SAMPLES[values.kind][1](values) },
-    gpu: values.gpu.split(","),
+    gpu: typedGpus(values.gpu),
     name: values.name || null,
-    limit_s: values.minutes * 60,
+    limit_s: typedSeconds(values.minutes, "minutes", "The limit"),
   });
   location.hash = link(`/jobs/${job.id}`);
 }
