@@ -89,6 +89,8 @@ class Downloads:
         page = await self._page(Found(caller.org, place.attempt, place.log), offset)
         if gap and offset < gap.at:
             page = Page(page.data[: gap.at - offset], page.attempt, end=False)
+        unstored = gap.dropped_bytes - gap.notice_bytes if gap else 0
+        page = replace(page, size=place.log.size + unstored)
         if place.turns is None:
             return page
         turns = await self._turns(caller.org, place.turns)

@@ -1,23 +1,30 @@
-// An attempt's log as it is written, with stderr marked.
+// The end of an attempt's log as it is written, with stderr marked.
 
 import { get } from "./api.js";
 import { h, patch } from "./dom.js";
 import { pause } from "./feed.js";
 
 const KEPT = 256 * 1024;
+const MOST_SPANS = 5000;
 const POLL_MS = 400;
 const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+const PAST_THE_END = Number.MAX_SAFE_INTEGER;
 
-/** `knownBytes` is the size of a finished log, of which only the end need be read. */
-export function logView(path, query, knownBytes, left) {
+export function logView(path, query, left) {
   const text = h("pre.log", { tabindex: 0, "aria-label": "Log" });
   const status = h("p.faint");
   const stopping = new AbortController();
   const signal = AbortSignal.any([left, stopping.signal]);
-  const decoders = { out: new TextDecoder(), err: new TextDecoder() };
-  let offset = Math.max(0, knownBytes - KEPT);
-  let cut = offset > 0;
-  let kept = 0;
+  const read = (offset) => get(`${path}/log`, { ...query, offset, as_written: true });
+  let decoders, offset, cut, kept;
+
+  /** Begin, or begin again, near the end of a log of `size` bytes. */
+  function skipToEnd(size) {
+    decoders = { out: new TextDecoder(), err: new TextDecoder() };
+    offset = Math.max(0, size - KEPT);
+    cut = offset > 0;
+    kept = 0;
+  }
 
   /** A carriage return starts its line again, as progress bars expect. */
   function write(stream, bytes) {
@@ -34,28 +41,38 @@ export function logView(path, query, knownBytes, left) {
       text.append((last = h("span", { class: stream })));
     }
     const lines = added.replace(ESCAPES, "").replaceAll("\r\n", "\n").split("\n");
-    const shown = lines
+    last.textContent = lines
       .map((line) => line.slice(line.lastIndexOf("\r", line.length - 2) + 1))
       .join("\n");
-    cut ||= shown.length > KEPT;
-    last.textContent = shown.slice(-KEPT);
     kept += last.textContent.length;
-    while (text.firstChild !== last && (kept > KEPT || text.childNodes.length > 5000)) {
-      kept -= text.firstChild.textContent.length;
-      text.firstChild.remove();
-      cut = true;
-    }
+  }
+
+  /** Drop at least `letters` from the start, and up to the end of a line if one is near. */
+  function dropFirst(letters) {
+    const first = text.firstChild;
+    const whole = first.textContent;
+    const toLineEnd = whole.slice(letters - 1, letters + 1000).indexOf("\n");
+    const rest = whole.slice(letters + Math.max(0, toLineEnd));
+    if (rest) first.textContent = rest;
+    else first.remove();
+    kept -= whole.length - rest.length;
+    cut = true;
   }
 
   function add({ data, stderr, next }) {
     const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
     const atEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 24;
+    const hasSkipped = cut && !kept;
+    if (hasSkipped) text.replaceChildren();
     let at = 0;
     for (const [start, end] of stderr) {
       write("out", bytes.subarray(at, start));
       write("err", bytes.subarray(start, (at = end)));
     }
     write("out", bytes.subarray(at));
+    if (hasSkipped && kept) dropFirst(1);
+    for (let spans = text.childNodes.length; spans > MOST_SPANS; spans--) dropFirst(Infinity);
+    while (kept > KEPT) dropFirst(kept - KEPT);
     if (atEnd) text.scrollTop = text.scrollHeight;
     offset = next ?? offset + bytes.length;
   }
@@ -63,12 +80,15 @@ export function logView(path, query, knownBytes, left) {
   (async () => {
     while (!signal.aborted) {
       try {
-        const page = await get(`${path}/log`, { ...query, offset, as_written: !knownBytes });
+        if (offset === undefined) skipToEnd((await read(PAST_THE_END)).size ?? 0);
+        const page = await read(offset);
         add(page);
-        if (cut) patch(status, "Only the end is shown. The file job.log has all of it.");
+        if (cut) patch(status, "Only the end is shown. Once it has ended, download job.log for more.");
         else patch(status, offset ? null : page.end ? "It wrote nothing." : "Nothing yet.");
         if (page.end) return;
-        await pause(page.data.length > KEPT ? 0 : document.hidden ? 10 * POLL_MS : POLL_MS);
+        if (page.size > offset + KEPT) skipToEnd(page.size);
+        else if (page.data && page.size > offset) continue;
+        await pause(document.hidden ? 10 * POLL_MS : POLL_MS);
       } catch (error) {
         if (!error.passes) return patch(status, error.message);
         await pause(5 * POLL_MS);

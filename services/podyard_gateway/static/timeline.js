@@ -3,11 +3,13 @@
 import { h } from "./dom.js";
 import { duration, moment, money, secondsBetween } from "./format.js";
 
+/** `job` is from `asOfAttempt`. */
 export function timeline(job) {
   const step = (title, done, when, note) =>
     h("li", { class: done ? "done" : null }, h("b", title), h("span", when), h("small", note));
-  const waited = duration(secondsBetween(job.submitted_at, job.started_at ?? job.ended_at));
+  const waited = duration(secondsBetween(job.queued_at, job.started_at ?? job.ended_at));
   const submitted = step("Submitted", true, moment(job.submitted_at, true), `by ${job.user}`);
+  if (job.unrecorded) return h("ol.timeline", submitted);
   if (job.ended_at && !job.started_at) {
     const ended = step(
       "Ended",

@@ -10,12 +10,13 @@ from podyard.hardware.catalogue import WHOLE
 from podyard.hardware.names import Ask
 from podyard.hardware.tpu import GENERATIONS
 from podyard.messages.facts import LIVE, Container, Materials, SlicePlace, State
-from podyard.messages.replies import Job, Slice
+from podyard.messages.replies import EndedAttempt, Job, Slice
 from podyard.messages.tasks import Program
 from podyard_scheduler.attempts.dispositions import ending_code
 from podyard_scheduler.views.reasons import Reason
 
 _COMMAND_LETTERS = 2000
+_RECOUNTED_ATTEMPTS = 20
 
 
 def job_view(
@@ -74,6 +75,7 @@ def job_view(
         preemptible=request.preemptible,
         array=submitted.array,
         index=submitted.index,
+        history=_history(job),
     )
     if not isinstance(request.task, Program):
         return view
@@ -96,6 +98,28 @@ def _with_program(view: Job, task: Program, container: Container | None) -> Job:
         secrets=list(task.secrets),
         resumes=task.resume,
     )
+
+
+def _history(job: JobRecord) -> list[EndedAttempt]:
+    if len(job.attempts) + (job.state == State.QUEUED) <= 1:
+        return []
+    return [
+        EndedAttempt(
+            number=attempt.number,
+            outcome=closed.outcome,
+            reason=closed.reason,
+            exit_code=attempt.report.exit_code if attempt.report else None,
+            instance_type=attempt.grant.instance_type,
+            zone=attempt.grant.zone,
+            started_at=None if attempt.started_at is None else to_datetime(attempt.started_at),
+            ended_at=None if attempt.ended_at is None else to_datetime(attempt.ended_at),
+            billed_s=closed.billed_s,
+            charge=None if attempt.charge_ticks is None else format_ticks(attempt.charge_ticks),
+            certified=attempt.certified,
+        )
+        for attempt in job.attempts[-_RECOUNTED_ATTEMPTS:]
+        if (closed := attempt.closed)
+    ]
 
 
 def _totals(job: JobRecord) -> tuple[int, int | None, bool]:

@@ -127,12 +127,13 @@ def read_page(folder: Path, attempt: int, offset: int) -> Page:
         segments = segments_in(folder)
         if not (at := bisect_right(segments, offset, key=lambda segment: segment.start)):
             return Page(b"", attempt, end=False)
+        size = segments[-1].start + segments[-1].data.stat().st_size
         with (segment := segments[at - 1]).data.open("rb") as file:
             data = os.pread(file.fileno(), PAGE_BYTES, offset - segment.start)
         if not data and at < len(segments):
             return job_logs.page_across_a_gap(attempt, offset, segments[at].start)
         spans = job_logs.stderr_spans(segment.read_turns(), offset, len(data)) if data else []
-        return Page(data, attempt, end=False, stderr=spans)
+        return Page(data, attempt, end=False, stderr=spans, size=size)
     return Page(b"", attempt, end=False)
 
 

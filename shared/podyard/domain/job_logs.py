@@ -46,7 +46,8 @@ class JobLog:
 
     def page(self, attempt: int, offset: int) -> Page:
         data = bytes(self.data[offset : offset + PAGE_BYTES])
-        return Page(data, attempt, False, stderr_spans(self.turns, offset, len(data)))
+        spans = stderr_spans(self.turns, offset, len(data))
+        return Page(data, attempt, end=False, stderr=spans, size=len(self.data))
 
 
 def notice_of_a_gap(dropped_bytes: int) -> bytes:

@@ -49,6 +49,20 @@ class Slice(Reply, frozen=True):
     """Or else, the whole cubes that it has."""
 
 
+class EndedAttempt(Reply, frozen=True, kw_only=True):
+    number: int
+    outcome: Outcome
+    reason: str | None
+    exit_code: int | None
+    instance_type: str
+    zone: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    billed_s: int
+    charge: str | None
+    certified: bool
+
+
 class Job(Reply, frozen=True, kw_only=True):
     """A job, or an array of them. An array ends once all its jobs have settled. It has succeeded if
     they all have, and its charge is the sum of theirs."""
@@ -113,6 +127,8 @@ class Job(Reply, frozen=True, kw_only=True):
     size: int | None = None
     states: dict[State, int] | None = None
     """Only an array has these: how many jobs it has, and how many of them are in each state."""
+    history: list[EndedAttempt] = []
+    """Of a job that has been sent back to the queue: its last attempts, oldest first."""
     expires_at: datetime | None = None
     """When its files go. None until it has settled, and once they are kept or freed.
 
@@ -202,6 +218,8 @@ class Page(Reply, frozen=True):
     """In a log, the spans of `data` that went to stderr, each as its start and its end."""
     next: int | None = None
     """In a log whose middle was dropped, where to go on from if not from the end of `data`."""
+    size: int | None = None
+    """Of a log: its length so far, counted as the offset is."""
 
 
 class FileInfo(Reply, frozen=True):

@@ -1,12 +1,14 @@
 // One job: its timeline, log, outputs, charge and certificate.
 
 import { download, get, post } from "../api.js";
+import { asOfAttempt } from "../attempts.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
-import { count, devices, duration, hosts, money, size } from "../format.js";
+import { filesCard } from "../files.js";
+import { count, devices, duration, hosts, money } from "../format.js";
 import { keepFresh } from "../live.js";
 import { logView } from "../log.js";
-import { badge, card, facts, link, problem, prose, table, tabs } from "../parts.js";
+import { badge, card, facts, link, problem, prose, tabs } from "../parts.js";
 import { proofView } from "../proof.js";
 import { session } from "../session.js";
 import { timeline } from "../timeline.js";
@@ -24,26 +26,28 @@ export function job(page) {
     const found = await get(path, { org: null });
     const attempt = Number(page.query.attempt) || found.attempts + (found.state === "queued") || 1;
     const query = { org: found.org, attempt };
+    const shown = asOfAttempt(found, attempt);
     patch(
       top,
-      head(found, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)),
+      head(found, shown, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)),
     );
-    patch(side, card("Details", details(found)));
+    patch(side, card("Details", details(shown, found)));
 
     if (found.states) {
       patch(log, arrayCard(found));
       settled = found.settled;
       return;
     }
-    const left = await filesLeft(path, query);
     if (following?.attempt !== attempt) {
       following?.stop();
-      const bytes = left.files?.find(({ name }) => name === "job.log")?.size ?? 0;
-      following = { attempt, ...logView(path, query, bytes, page.signal) };
+      following = { attempt, ...logView(path, query, page.signal) };
       log.replaceChildren(card("Log", following.element));
+      for (const part of [files, proof]) part.replaceChildren();
     }
-    patch(files, outputs(path, query, left));
-    if (left.outcome ? found.certified || attempt < found.attempts : found.certified && left.gone) {
+    const left = await filesLeft(path, query);
+    if (left.gone) files.replaceChildren(card("Files", h("p.faint", left.gone.message)));
+    else if (left.files && !files.firstChild) files.append(await filesCard(path, query, left.files));
+    if ((left.outcome || left.gone) && shown.certified) {
       if (!proof.firstChild) proof.append(certificate(path, query));
     }
     settled = found.settled;
@@ -51,7 +55,7 @@ export function job(page) {
   return [top, h("div.columns", h("div.stack", log, files, proof), side)];
 }
 
-function head(found, attempt, stop) {
+function head(found, shown, attempt, stop) {
   const confirm = [
     `Stop ${found.id}?`,
     "It is charged for the time that it has run, and keeps its outputs.",
@@ -65,14 +69,14 @@ function head(found, attempt, stop) {
     h(
       "div.head",
       h("h1", h("bdi", found.name ?? found.id)),
-      badge(found.state),
+      badge(shown.state),
       h("span.spring"),
       !found.states &&
         tries.length > 1 &&
         tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
-      LIVE.includes(found.state) && session.mayChange && actionButton("Stop", stop, { confirm }),
+      LIVE.includes(found.state) && session.mayStop(found) && actionButton("Stop", stop, { confirm }),
     ),
-    h("section.card", timeline(found), found.reason && h("p.reason", prose(found.reason))),
+    h("section.card", timeline(shown), shown.reason && h("p.reason", prose(shown.reason))),
   ];
 }
 
@@ -86,28 +90,31 @@ function arrayCard({ id, states }) {
   return card("An array of jobs", facts(Object.fromEntries(counts)), h("p.faint", prose(more)));
 }
 
-const details = (found) =>
+/** `shown` is the job as of one attempt. */
+const details = (shown, job) =>
   facts({
-    Id: h("code", found.id),
-    By: `${found.user}@${found.org}`,
-    Task: found.task,
-    Devices: devices(found),
-    Instance: found.instance_type,
-    Zone: found.zone,
-    Hosts: hosts(found.hosts),
-    Within: found.hosts.length > 1 && `one ${found.span}`,
-    Booking: found.booking && h("a", { href: link("/jobs", { q: found.booking }) }, found.booking),
-    Group: found.group,
-    Priority: found.priority || null,
-    Limit: found.limit_s && duration(found.limit_s),
-    "Exit code": found.exit_code,
-    Modelled: found.modelled_s && `${(found.modelled_s * 1000).toPrecision(3)} ms on real devices`,
-    Billed: found.billed_s !== null && duration(found.billed_s),
-    Charge:
-      found.charge &&
-      h("span", { title: found.charge }, `${found.currency} ${money(found.charge)}`),
-    Labels: labels(found.labels),
+    Id: h("code", job.id),
+    By: `${job.user}@${job.org}`,
+    Task: job.task,
+    Devices: shown.gpu && devices(shown),
+    Instance: shown.instance_type,
+    Zone: shown.zone,
+    Hosts: hosts(shown.hosts),
+    Within: shown.hosts.length > 1 && `one ${shown.span}`,
+    Booking: job.booking && h("a", { href: link("/jobs", { q: job.booking }) }, job.booking),
+    Group: job.group,
+    Priority: job.priority || null,
+    Limit: shown.limit_s && duration(shown.limit_s),
+    "Exit code": shown.exit_code,
+    Modelled: shown.modelled_s && `${(shown.modelled_s * 1000).toPrecision(3)} ms on real devices`,
+    Billed: shown.billed_s !== null && duration(shown.billed_s),
+    Charge: charge(shown),
+    "All attempts": job.attempts > 1 && charge(job),
+    Labels: labels(job.labels),
   });
+
+const charge = ({ charge, currency }) =>
+  charge && h("span", { title: charge }, `${currency} ${money(charge)}`);
 
 function labels(all) {
   const pairs = Object.entries(all).map((pair) => pair.join("="));
@@ -122,28 +129,6 @@ async function filesLeft(path, { org, attempt }) {
     if (error.code !== "expired") throw error;
     return { gone: error };
   }
-}
-
-function outputs(path, query, { files, gone }) {
-  if (gone) return card("Files", h("p.faint", gone.message));
-  if (!files) return null;
-  const save = ({ name }) => {
-    const fetch = () => download(`${path}/file`, { ...query, name }, name.split("/").pop());
-    return actionButton("Download", fetch, { "aria-label": `Download ${name}` });
-  };
-  const columns = [
-    ["Name", "mono note", ({ name }) => h("bdi", { title: name }, name)],
-    [
-      "SHA-256",
-      "mono faint minor",
-      ({ digest }) => h("span", { title: digest }, digest.slice(7, 19)),
-    ],
-    ["Size", "number", (file) => size(file.size)],
-    ["", "number", save],
-  ];
-  const more =
-    files.length > 200 && h("p.faint", prose("These are the first 200. `podyard pull` gets all."));
-  return card("Files", table(columns, files.slice(0, 200)), more);
 }
 
 function certificate(path, query) {
