@@ -22,8 +22,8 @@ const unreachable = () => Promise.reject(new Refusal(UNREACHABLE));
 /** A response that is not a refusal. The operator acts for the org that it has chosen. */
 export async function request(path, query = {}, options = {}) {
   const { token } = session;
-  const given = Object.entries({ org: session.me?.org === "" ? session.chosen : "", ...query });
-  const search = new URLSearchParams(given.filter(([, value]) => (value ?? "") !== ""));
+  const given = Object.entries({ org: (session.me?.org === "" && session.chosen) || null, ...query });
+  const search = new URLSearchParams(given.filter(([, value]) => (value ?? null) !== null));
   const headers = { Authorization: `Bearer ${token}` };
   const response = await fetch(`api/v1${path}?${search}`, { ...options, headers }).catch(
     unreachable,

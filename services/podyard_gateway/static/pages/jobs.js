@@ -1,10 +1,10 @@
 // The list of jobs.
 
-import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { devices, duration, moment, money, secondsBetween } from "../format.js";
 import { keepFresh } from "../live.js";
 import { badge, empty, link, options, pager, prose, table } from "../parts.js";
+import { search } from "../search.js";
 import { session } from "../session.js";
 
 const STATES = [
@@ -18,24 +18,27 @@ const STATES = [
   "out_of_credit",
   "lost",
 ];
-const JOB_ID = /^job-[0-9a-z]{10}(_[0-9]+)?$/;
 
 export function jobs(page) {
-  const list = h("div");
+  const list = h("div.stack");
   let { query } = page;
   const refresh = keepFresh(page, async () => {
     const asked = query;
-    const found = await find(asked);
+    const found = await search(asked);
     if (asked !== query) return;
-    patch(
-      list,
-      found.jobs.length ? rows(found.jobs) : none(query),
-      pager("/jobs", query, found.next),
-    );
+    const section = ({ title, meaning, jobs, next }) =>
+      h(
+        "section",
+        { "data-key": meaning },
+        found.length > 1 && h("h2.caption", title),
+        h("div", { "data-key": "rows" }, rows(jobs)),
+        pager("/jobs", { ...query, meaning }, next),
+      );
+    patch(list, found.length ? found.map(section) : none(query));
   });
 
   const filter = ({ target }) => {
-    query = { ...query, before: null, [target.name]: target.value };
+    query = { ...query, before: null, meaning: null, [target.name]: target.value };
     history.replaceState(null, "", link("/jobs", query));
     refresh();
   };
@@ -48,6 +51,7 @@ export function jobs(page) {
       type: "search",
       name: "q",
       value: query.q,
+      maxlength: 255,
       placeholder: hint,
       "aria-label": hint,
       oninput: filter,
@@ -64,26 +68,6 @@ export function jobs(page) {
     ),
   );
   return [head, list];
-}
-
-async function find({ q = "", state, instances, before }) {
-  if (JOB_ID.test(q.trim())) {
-    const absent = (error) => (error.code === "not_found" ? [] : Promise.reject(error));
-    return { jobs: await get(`/jobs/${q.trim()}`).then((job) => [job], absent), next: null };
-  }
-  const asked = { state, instances, limit: 50 };
-  const name = [];
-  for (const word of q.split(/\s+/).filter(Boolean)) {
-    const [, key, value] = word.match(/^([^=]+)=(.+)$/) ?? [];
-    if (key) asked[`labels[${key}]`] = value;
-    else if (/^booking-[0-9a-z]{10}$/.test(word)) asked.booking = word;
-    else name.push(word);
-  }
-  // One request searches only so far back, and may come back with nothing but where to go on.
-  let found = { jobs: [], next: before };
-  do found = await get("/jobs", { ...asked, name: name.join(" "), before: found.next });
-  while (!found.jobs.length && found.next !== null);
-  return found;
 }
 
 const rows = (found) =>

@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from console_browser import browser, expect, press, sign_in, submit, visit
+from real_yard import sleep
+
+pytestmark = pytest.mark.heavy
+
+
+def test_a_search_finds_names_and_labels_whatever_is_in_them(yard, sign_in, expect):
+    org, labels = yard.new_org(), {"project": "image net", "lr": "0.01", "draft": ""}
+    named = submit(yard, sleep(name="sweep lr=0.01 big"), org)
+    labelled = submit(yard, sleep(name="other", labels=labels), org)
+    page = sign_in(yard, "--org", org)
+    page.keyboard.press("2")
+    for words, found in {
+        "lr=0.01": [named, labelled],
+        "lr=0.01 big": [named],
+        "lr=0.01 oth": [labelled],
+        "lr=0.02": [],
+    }.items():
+        page.get_by_role("searchbox").fill(words)
+        expect(page.locator("a.row")).to_have_text(found)
+    for label in labels.items():
+        visit(page, f"/jobs/{labelled}")
+        page.get_by_role("link", name="=".join(label)).click()
+        expect(page.locator("a.row")).to_have_text([named] * ("lr" in label) + [labelled])
+
+
+def test_the_focus_stays_on_its_job_when_another_arrives(yard, sign_in, expect):
+    org = yard.new_org()
+    first = submit(yard, sleep(), org)
+    page = sign_in(yard, "--org", org)
+    page.keyboard.press("2")
+    expect(page.locator("a.row")).to_have_text([first])
+    page.keyboard.press("j")
+    second = submit(yard, sleep(), org)
+    expect(page.locator("a.row")).to_have_text([second, first])
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text(first)
