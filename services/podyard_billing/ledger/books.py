@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from podyard.base.errors import Code, PodyardError
 from podyard.base.money import TICKS_PER_CENT, Tax, format_ticks, to_cents
 from podyard.base.units import Instant, to_datetime
 from podyard.domain.roster import Roster
@@ -40,6 +41,12 @@ class Books:
 
     def invoice(self, caller: Caller, request: accounts.GetInvoice, now: Instant) -> Invoice:
         month = self._month(request.month, now)
+        if month.name < (first := self._first_month(caller.org, now)):
+            raise PodyardError(
+                Code.NOT_FOUND,
+                f"There is no invoice for {month.name}: the account of {caller.org} "
+                f"begins in {first}.",
+            )
         period = self._period(caller.org, month)
         items = self._sums.items(caller.org, *month.span)
         taxed = Counter[Tax]()
@@ -69,7 +76,10 @@ class Books:
             Spent(to_datetime(start), format_ticks(after - before), after - before)
             for start, (before, after) in zip(edges, pairwise(spent), strict=False)
         ]
-        return Spending(fleet.currency, step_s, steps)
+        return Spending(fleet.currency, step_s, steps, self._first_month(caller.org, now))
+
+    def _first_month(self, org: str, now: Instant) -> str:
+        return self._month(None, min(self._postings.first_at(org), now)).name
 
     def _month(self, text: str | None, now: Instant) -> Month:
         return month_of(text, self._roster.require_fleet().timezone, now)

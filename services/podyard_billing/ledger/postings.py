@@ -96,6 +96,11 @@ class Postings:
         row = self._db.execute(query, (org, key)).fetchone()
         return row[0] if row else None
 
+    def first_at(self, org: str) -> Instant:
+        """Infinity for an org that has none."""
+        (at,) = self._db.execute("SELECT min(at) FROM postings WHERE org = ?", (org,)).fetchone()
+        return math.inf if at is None else float(at)
+
     def totals_before(self, org: str, at: Instant) -> tuple[int, int]:
         """The balance, and all that had been spent."""
         return self._row_before(org, at)[1:]

@@ -157,6 +157,8 @@ class Spending(Reply, frozen=True):
     currency: str
     step_s: int
     steps: list[Spent]
+    first_month: str = ""
+    """That of the account's first line, or else this one. No earlier month has an invoice."""
 
 
 class UsageRow(Reply, frozen=True, kw_only=True):

@@ -16,21 +16,32 @@ const RANGES = {
 };
 
 export function credit(page) {
-  const body = h("div.stack");
+  const [body, papers] = [h("div.stack"), h("div")];
   const range = Object.hasOwn(RANGES, page.query.range) ? page.query.range : "day";
-  keepFresh(page, async () => patch(body, await (session.org ? account(range) : everyOrg())));
-  return [
-    h("div.head", h("h1", "Credit")),
-    h("div.stack", body, Boolean(session.org) && documents()),
-  ];
+  // The address holds both choices, so that changing one keeps the other.
+  const query = { range, month: page.query.month };
+  keepFresh(page, async () => {
+    if (!session.org) return patch(body, await everyOrg());
+    const { step_s, steps } = RANGES[range];
+    const [balance, spending] = await Promise.all([
+      get("/balance"),
+      get("/spending", { step_s, steps }),
+    ]);
+    const draw = () => patch(body, account(balance, spending, query));
+    draw();
+    patch(
+      papers,
+      documents(monthsSince(spending.first_month), query.month, (month) => {
+        query.month = month;
+        history.replaceState(null, "", link("/credit", query));
+        draw();
+      }),
+    );
+  });
+  return [h("div.head", h("h1", "Credit")), h("div.stack", body, papers)];
 }
 
-async function account(range) {
-  const { step_s, steps } = RANGES[range];
-  const [balance, spending] = await Promise.all([
-    get("/balance"),
-    get("/spending", { step_s, steps }),
-  ]);
+function account(balance, spending, query) {
   const { currency, tax } = balance;
   const titles = Object.fromEntries(
     Object.entries(RANGES).map(([name, { title }]) => [name, title]),
@@ -56,27 +67,33 @@ async function account(range) {
         "div.head",
         h("h2", `Spent: ${currency} ${money(total)}`),
         h("span.spring"),
-        tabs("Period", titles, range, (name) => link("/credit", { range: name })),
+        tabs("Period", titles, query.range, (range) => link("/credit", { ...query, range })),
       ),
       spendChart(spending),
     ),
   ];
 }
 
-function documents() {
-  const [year, number] = day(Date.now()).split("-").map(Number);
-  const months = Array.from({ length: 24 }, (_, back) =>
-    new Date(Date.UTC(year, number - 1 - back)).toISOString().slice(0, 7),
-  );
+/** From this month back to `first`. */
+function monthsSince(first) {
+  const ordinal = (text) => 12 * Number(text.slice(0, 4)) + Number(text.slice(5, 7)) - 1;
+  const length = Math.max(0, ordinal(day(Date.now())) - ordinal(first)) + 1;
+  const name = (later) => new Date(Date.UTC(first.slice(0, 4), first.slice(5) - 1 + later));
+  return Array.from({ length }, (_, later) => name(later).toISOString().slice(0, 7)).reverse();
+}
+
+function documents(months, wanted, onChoose) {
+  const choices = Object.fromEntries(months.map((each) => [each, each]));
   const month = h(
     "select",
-    { "aria-label": "Month" },
-    options(Object.fromEntries(months.map((each) => [each, each]))),
+    { name: "month", "aria-label": "Month", onchange: ({ target }) => onChoose(target.value) },
+    options(choices, months.includes(wanted) ? wanted : months[0]),
   );
   const offer = (label, path, kind, query) =>
     actionButton(label, () => {
-      const name = `${kind}-${session.org}-${month.value}.${path.split(".")[1]}`;
-      return download(path, { month: month.value, ...query }, name);
+      const { value } = document.querySelector("select[name=month]");
+      const name = `${kind}-${session.org}-${value}.${path.split(".")[1]}`;
+      return download(path, { month: value, ...query }, name);
     });
   return card(
     "Statements and invoices",
@@ -110,7 +127,7 @@ async function everyOrg() {
     [`Balance, ${orgs[0]?.currency}`, "number", (org) => money(org.balance)],
   ];
   return [
-    table(columns, orgs),
+    table(columns, orgs, ({ org }) => org),
     h(
       "p.faint",
       prose(
