@@ -10,6 +10,7 @@ const HELP = {
   "/": "Search the jobs",
   "j, k": "Next or previous row or block; Enter opens it",
   "← ↑ → ↓": "Move through the hosts of a block",
+  Space: "Next job on that host",
   t: "Light or dark",
   "?": "This list",
 };

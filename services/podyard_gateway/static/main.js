@@ -9,12 +9,15 @@ import { credit } from "./pages/credit.js";
 import { fleet } from "./pages/fleet.js";
 import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
+import { outages } from "./pages/outages.js";
 import { run } from "./pages/run.js";
 import { verify } from "./pages/verify.js";
 import { empty, problem, prose } from "./parts.js";
 import { session } from "./session.js";
 
 const PAGES = new Map(Object.entries({ fleet, jobs, run, bookings, credit, verify }));
+/** Where a section has a page within it, as in `#/jobs/ID`. */
+const INNER_PAGES = { jobs: job, fleet: outages };
 
 const main = document.querySelector("main");
 let section;
@@ -31,7 +34,7 @@ function show() {
   const query = Object.fromEntries(new URLSearchParams(search));
   showing.abort();
   showing = new AbortController();
-  const page = section === "jobs" && id ? job : PAGES.get(section);
+  const page = (id && INNER_PAGES[section]) || PAGES.get(section);
   main.replaceChildren(trouble, ...page({ id, query, signal: showing.signal, fail }));
   document.title = `${id ?? section[0].toUpperCase() + section.slice(1)} · Podyard`;
   showBar(section);
@@ -63,6 +66,7 @@ addEventListener("signedout", ({ detail: why }) => {
   signedIn.abort();
   showing.abort();
   showBar();
+  for (const open of document.querySelectorAll("dialog")) open.close();
   const cause = why && `${why.split(". ")[0]}. `;
   main.replaceChildren(empty("Sign in", cause, prose("Run `podyard console`, and open its link.")));
 });

@@ -7,7 +7,7 @@ from podyard.base.units import Instant, to_datetime
 from podyard.domain.roster import Roster
 from podyard.hardware.catalogue import WHOLE
 from podyard.messages.events import BookingMade
-from podyard.messages.facts import Grant
+from podyard.messages.facts import Grant, Instance
 from podyard.messages.scheduling import Booking, BookingState, Quote
 from podyard_scheduler.state import BookingRecord
 from podyard_scheduler.views.replies import slice_view
@@ -38,18 +38,41 @@ def quote_view(made: BookingMade, grant: Grant, roster: Roster) -> Quote:
 
 def booking_view(booking: BookingRecord, roster: Roster, now: Instant) -> Booking:
     state: BookingState = "booked" if now < booking.start else "active"
-    hosts, reason = booking.grant.hosts, None
+    reason = None
     if booking.stopped:
         state, reason = "stopped", booking.stopped.reason
     elif now >= booking.end:
         state = "ended"
-    elif withheld := [h for h in hosts if h in roster.drained or h in roster.quarantined]:
-        reason = f"{withheld[0]} is out of service, and takes no jobs until it is back."
+    else:
+        reason = _warning(booking.grant, roster)
     if booking.refund_reason:
         reason = f"{reason} {booking.refund_reason}" if reason else booking.refund_reason
     quote = quote_view(booking.made, booking.grant, roster)
     view = Booking(**asdict(quote), id=booking.id, state=state, reason=reason)
     return less_refund(view, booking.refunded_ticks)
+
+
+def _warning(grant: Grant, roster: Roster) -> str | None:
+    if not (out := [each.host for each in grant.instances if _is_out(each, roster)]):
+        return None
+    if len(out) == 1:
+        return f"{out[0]} is out of service, and takes no jobs until it is back."
+    return (
+        f"{len(out):,} of its hosts, such as {out[0]}, are out of service, "
+        "and take no jobs until they are back."
+    )
+
+
+def _is_out(instance: Instance, roster: Roster) -> bool:
+    host, worker = instance.host, roster.assignment().get(instance.host)
+    return bool(
+        host in roster.drained
+        or host in roster.quarantined
+        or worker is None
+        or not roster.workers[worker].takes_work
+        or roster.shortfall(host)
+        or roster.cards_out(host).keys() & instance.devices
+    )
 
 
 def less_refund(view: Booking, ticks: int) -> Booking:

@@ -46,6 +46,8 @@ class BlockPlan(Reply, frozen=True, kw_only=True):
     host_shape: Shape | None
     """The box of a TPU pod's chips that one host has."""
     reservation: str | None
+    physical: bool
+    """Its devices are real, and not simulated."""
 
 
 class Plan(Reply, frozen=True):
@@ -99,4 +101,5 @@ def _block(block: Block, fleet: Fleet) -> BlockPlan:
         topology=block.topology,
         host_shape=generation.default_shapes[machine.gpus] if generation else None,
         reservation=block.reservation.name if block.reservation else None,
+        physical=block.physical,
     )

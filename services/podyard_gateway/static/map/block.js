@@ -6,7 +6,7 @@ import { link } from "../parts.js";
 import { layOut } from "./layout.js";
 import { paint } from "./paint.js";
 import { showTip } from "./tip.js";
-import { holderOf, tallyOf, usesOf } from "./uses.js";
+import { bandsOf, holderOf, tallyOf, useAt } from "./uses.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PADDING = 24;
@@ -19,6 +19,7 @@ export class BlockView {
   #tip;
   #onMark;
   #marked;
+  #spot;
   #cursor;
   #use;
 
@@ -52,7 +53,10 @@ export class BlockView {
     this.tally = tallyOf(hosts);
     const used = Number(this.tally.used.toFixed(1));
     patch(this.#used, this.devices > 0 && `${count(used)}/${count(this.devices)}`);
-    this.paint();
+    if (!this.#spot) return this.paint();
+    const [{ name }, device, height = 0] = this.#spot;
+    this.#use = useAt(this.#hosts.get(name), device, height);
+    this.#explain();
   }
 
   mark(holder) {
@@ -66,39 +70,61 @@ export class BlockView {
     paint(this.#canvas, this.#layout, this.#hosts, this.#marked, this.#cursor);
   }
 
-  #point(found) {
-    const [cursor, device] = found ?? [];
+  /** A spot is a host of the layout, one of its devices, and a height within that square. */
+  #point(spot) {
+    const [cursor, device, height = 0] = spot ?? [];
     const host = this.#hosts.get(cursor?.name);
-    const use = usesOf(host, device).at(-1);
-    if (cursor === this.#cursor && use === this.#use) return;
-    [this.#cursor, this.#use] = [cursor, use];
-    this.#canvas.classList.toggle("opens", Boolean(use?.id));
-    this.#onMark(use && holderOf(use));
+    const use = useAt(host, device, height);
+    const changes = cursor !== this.#cursor || device !== this.#spot?.[1] || use !== this.#use;
+    [this.#spot, this.#cursor, this.#use] = [spot, cursor, use];
+    if (changes) this.#explain();
+  }
+
+  #explain() {
+    const [cursor, device] = this.#spot ?? [];
+    this.#canvas.classList.toggle("opens", Boolean(this.#use?.id));
+    this.#onMark(this.#use && holderOf(this.#use));
     this.paint();
     if (!cursor) return patch(this.#tip);
     const box = this.#canvas.getBoundingClientRect();
     const [{ x, y }, scale] = [cursor.squares[device], box.width / this.#layout.width];
-    showTip(this.#tip, cursor.name, this.block, host, {
-      left: box.left + x * scale,
-      top: box.top + y * scale,
-    });
+    const { name } = cursor;
+    showTip(
+      this.#tip,
+      { name, block: this.block, host: this.#hosts.get(name), device, meant: this.#use },
+      { left: box.left + x * scale, top: box.top + y * scale },
+    );
   }
 
-  /** The host and device under the pointer. */
+  /** The spot under the pointer. */
   #under({ offsetX, offsetY }) {
     const { hosts, pitch, width } = this.#layout;
     const [x, y] = [offsetX, offsetY].map((at) => (at * width) / this.#canvas.clientWidth);
     const holds = (square) =>
-      x >= square.x && x < square.x + pitch + 1 && y >= square.y && y < square.y + pitch + 1;
+      x >= square.x && x < square.x + pitch && y >= square.y && y < square.y + pitch;
     const host = hosts.find(({ squares }) => squares.some(holds));
-    return host && [host, host.squares.findIndex(holds)];
+    if (!host) return null;
+    const device = host.squares.findIndex(holds);
+    return [host, device, 1 - (y - host.squares[device].y) / (pitch - 1)];
   }
 
   /** A finger has no hover, so its first tap only points. */
   #press(event) {
-    const before = this.#cursor;
+    const before = this.#use;
     this.#point(this.#under(event));
-    if (event.button === 0 && before === this.#cursor) this.#open();
+    if (event.button === 0 && (event.pointerType !== "touch" || before === this.#use)) this.#open();
+  }
+
+  /** Point at the next of the jobs on this host. */
+  #pointAtNextJob() {
+    const host = this.#hosts.get(this.#cursor?.name);
+    const jobs = (this.#cursor?.squares ?? []).flatMap((_, device) =>
+      bandsOf(host, device)
+        .filter(({ use }) => use.id && use.kind === "job" && (use.devices[0] ?? 0) === device)
+        .map(({ use, from, to }) => ({ use, spot: [this.#cursor, device, (from + to) / 2] })),
+    );
+    const next = jobs[(jobs.findIndex(({ use }) => use === this.#use) + 1) % jobs.length];
+    if (next) this.#point(next.spot);
   }
 
   #open() {
@@ -108,8 +134,9 @@ export class BlockView {
 
   #key(event) {
     if (event.key === "Enter") return this.#open();
-    if (!ARROWS[event.key]) return;
+    if (event.key !== " " && !ARROWS[event.key]) return;
     event.preventDefault();
+    if (event.key === " ") return this.#pointAtNextJob();
     const [across, down] = ARROWS[event.key];
     const from = (this.#cursor ?? this.#layout.hosts[0]).squares[0];
     const distance = ({ squares: [{ x, y }] }) => {

@@ -1,6 +1,6 @@
 // Painting a block. Neighbours with one holder are joined, so a slice or a gang is one shape.
 
-import { holderOf, kindOf, usesOf } from "./uses.js";
+import { bandsOf, holderOf, kindOf } from "./uses.js";
 
 const SHADES = 4;
 
@@ -30,13 +30,10 @@ export function paint(canvas, layout, hosts, marked, cursor) {
     const ground = { up: "free", draining: "drained", drained: "drained" }[health] ?? "down";
     squares.forEach(({ x, y }, device) => {
       fill(ground, x, y, side, side);
-      let filled = 0;
-      for (const use of usesOf(host, device)) {
+      for (const { use, from, to } of bandsOf(host, device)) {
         if (health !== "up" && use.kind === "booking") continue;
-        const share = use.share ?? 1;
-        if (share === 1) whole.set(place(x, y), { x, y, use, health });
-        const from = share < 1 && use.kind === "job" ? (filled += share) : share;
-        fill(colourOf(use), x, y + side * (1 - Math.min(from, 1)), side, side * share);
+        if (!use.share) whole.set(place(x, y), { x, y, use, health });
+        fill(colourOf(use), x, y + side * (1 - to), side, side * (to - from));
       }
       if (health !== "up") fill(ground, x, y, side, side / 2);
     });

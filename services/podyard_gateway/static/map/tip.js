@@ -1,18 +1,24 @@
-// The words that appear beside a host.
+// The words that appear beside a device.
 
 import { h, patch } from "../dom.js";
-import { moment, plural } from "../format.js";
-import { kindOf } from "./uses.js";
+import { count, moment, plural } from "../format.js";
+import { kindOf, usesOf } from "./uses.js";
 
-export function showTip(tip, name, block, host, { left, top }) {
+const MOST_OTHERS = 7;
+
+/** `meant` is the use that a click would open. */
+export function showTip(tip, { name, block, host, device, meant }, { left, top }) {
   const health = host && host.health !== "up" && h("p.warn", `${host.health}: ${host.reason}`);
-  const uses = host?.uses.slice(0, 8).map(describe) ?? [];
+  const others = usesOf(host, device).filter((use) => use !== meant);
+  const unshown = others.length - MOST_OTHERS;
   patch(
     tip,
-    h("b", name),
+    h("b", name, block.gpus > 1 && `, device ${device}`),
     h("p.faint", block.instance_type),
     health,
-    uses.length || health ? uses : h("p", "Free"),
+    meant ? h("div.meant", describe(meant)) : !health && h("p", "Free"),
+    others.slice(0, MOST_OTHERS).map(describe),
+    unshown > 0 && h("p.faint", `and ${count(unshown)} more`),
   );
   tip.style.left = `${Math.max(8, Math.min(left + 14, innerWidth - tip.offsetWidth - 20))}px`;
   tip.style.top = `${top + tip.offsetHeight + 30 > innerHeight ? top - tip.offsetHeight - 10 : top + 20}px`;

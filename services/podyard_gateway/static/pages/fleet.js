@@ -5,7 +5,8 @@ import { h, patch } from "../dom.js";
 import { count, plural } from "../format.js";
 import { keepFresh } from "../live.js";
 import { BlockView } from "../map/block.js";
-import { empty, figure, prose } from "../parts.js";
+import { hostsOfNote } from "../map/hosts.js";
+import { empty, figure, link, prose } from "../parts.js";
 import { session } from "../session.js";
 
 export function fleet(page) {
@@ -26,6 +27,7 @@ export function fleet(page) {
     if (drawn !== (drawn = JSON.stringify([blocks, width]))) {
       views = blocks.map((block) => new BlockView(block, width, tip, mark));
       zones.replaceChildren(...byZone(views));
+      patch(tip);
     }
     const byBlock = Map.groupBy(hosts, ({ name }) => name.split("/")[0]);
     for (const view of views) view.show(byBlock.get(view.block.name) ?? []);
@@ -53,17 +55,6 @@ export function fleet(page) {
     zones,
     tip,
   ];
-}
-
-/** Idle hosts are most of a large fleet, and its plan says all there is to say of them. */
-async function hostsOfNote() {
-  const hosts = [];
-  for (let offset = 0; offset !== null;) {
-    const found = await get("/hosts", { idle: false, limit: 1000, offset });
-    hosts.push(...found.hosts);
-    offset = found.next;
-  }
-  return hosts;
 }
 
 const sum = (views, of) => views.reduce((total, view) => total + of(view), 0);
@@ -98,6 +89,7 @@ function summary(views) {
     sum(views, (view) => view.devices),
     sum(views, (view) => view.tally.used),
   ];
+  const out = sum(views, (view) => view.tally.out);
   const of = (kind) => new Set(views.flatMap((view) => [...view.tally[kind]])).size;
   return [
     figure(
@@ -115,7 +107,12 @@ function summary(views) {
     ),
     figure("Jobs", count(of("job")), `and ${plural(of("instance"), "group instance")}`),
     figure("Bookings", count(of("booking")), "running or to come"),
-    figure("Out of service", count(sum(views, (view) => view.tally.out)), "hosts"),
+    figure(
+      "Out of service",
+      count(out),
+      out === 1 ? "host" : "hosts",
+      out > 0 && link("/fleet/out-of-service"),
+    ),
   ];
 }
 
