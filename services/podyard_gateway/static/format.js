@@ -95,3 +95,9 @@ export function devices({ gpu, count: number, share, slice }) {
 
 export const hosts = (names) =>
   names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${count(names.length - 3)} more` : "");
+
+/** A command's words, quoted as a shell would take them. */
+export const commandLine = (words) =>
+  words
+    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
+    .join(" ");

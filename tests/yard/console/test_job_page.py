@@ -1,9 +1,12 @@
 import re
+import shlex
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from console_browser import browser, expect, fact, press, run_script, save, sign_in, visit
-from real_yard import until
+from console_browser import browser, expect, fact, press, run_script, save, sign_in, submit, visit
+from real_yard import sleep, until
 
 pytestmark = pytest.mark.heavy
 
@@ -72,3 +75,20 @@ def test_every_file_can_be_had_however_many_there_are(yard, sign_in, expect, tmp
     for number in (7, 2100):  # The smallest are in the bundle.
         page.get_by_label("Find a file").fill(f"/{number}.txt")
         assert save(page, f"Download outputs/{number}.txt", tmp_path).read_text() == f"{number}\n"
+
+
+def test_a_job_shows_its_command_what_it_awaited_and_when_its_files_go(yard, sign_in, expect):
+    org = yard.new_org()
+    first, second = (submit(yard, sleep(), org) for _ in range(2))
+    script = "echo 'a  b' \"<i>\""
+    job = run_script(yard, org, script, after=[first], after_any=[second])
+    yard.cli("wait", job, "--org", org)
+    page = sign_in(yard, "--org", org)
+    visit(page, f"/jobs/{job}")
+    assert shlex.split(page.locator(".command").text_content()) == ["sh", "-c", script]
+    zone = ZoneInfo(yard.json("statement", "--org", org)["timezone"])
+    expiry = datetime.fromisoformat(yard.json("status", job, "--org", org)["expires_at"])
+    expect(fact(page, "Files expire")).to_have_text(f"{expiry.astimezone(zone):%a %Y-%m-%d %H:%M}")
+    expect(fact(page, "After the end of")).to_have_text(second)
+    fact(page, "After success of").get_by_role("link").click()
+    expect(page.locator("h1")).to_have_text(first)

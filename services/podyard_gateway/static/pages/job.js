@@ -5,7 +5,7 @@ import { asOfAttempt } from "../attempts.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
 import { filesCard } from "../files.js";
-import { count, devices, duration, hosts, money } from "../format.js";
+import { commandLine, count, devices, duration, fullMoment, hosts, money } from "../format.js";
 import { keepFresh } from "../live.js";
 import { logView } from "../log.js";
 import { badge, card, facts, link, problem, prose, tabs } from "../parts.js";
@@ -17,7 +17,8 @@ const LIVE = ["queued", "starting", "running"];
 
 export function job(page) {
   const path = `/jobs/${encodeURIComponent(page.id)}`;
-  const [top, log, files, proof, side] = ["div", "div", "div", "div", "aside"].map((tag) => h(tag));
+  const [top, command, log, files, proof] = Array.from({ length: 5 }, () => h("div"));
+  const side = h("aside");
   let following, settled;
 
   const refresh = keepFresh(page, async () => {
@@ -32,6 +33,7 @@ export function job(page) {
       head(found, shown, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)),
     );
     patch(side, card("Details", details(shown, found)));
+    patch(command, found.command && card("Command", h("pre.command", commandLine(found.command))));
 
     if (found.states) {
       patch(log, arrayCard(found));
@@ -52,7 +54,7 @@ export function job(page) {
     }
     settled = found.settled;
   });
-  return [top, h("div.columns", h("div.stack", log, files, proof), side)];
+  return [top, h("div.columns", h("div.stack", command, log, files, proof), side)];
 }
 
 function head(found, shown, attempt, stop) {
@@ -96,6 +98,12 @@ const details = (shown, job) =>
     Id: h("code", job.id),
     By: `${job.user}@${job.org}`,
     Task: job.task,
+    Image: job.image && h("span", { title: job.image }, job.image.replace(/^(sha256:.{12}).*/, "$1…")),
+    Array: job.array && jobLinks([job.array]),
+    "After success of": jobLinks(job.after),
+    "After the end of": jobLinks(job.after_any),
+    Volumes: job.volumes?.join(", "),
+    Secrets: job.secrets?.join(", "),
     Devices: shown.gpu && devices(shown),
     Instance: shown.instance_type,
     Zone: shown.zone,
@@ -110,11 +118,15 @@ const details = (shown, job) =>
     Billed: shown.billed_s !== null && duration(shown.billed_s),
     Charge: charge(shown),
     "All attempts": job.attempts > 1 && charge(job),
+    "Files expire": job.expires_at && fullMoment(job.expires_at),
     Labels: labels(job.labels),
   });
 
 const charge = ({ charge, currency }) =>
   charge && h("span", { title: charge }, `${currency} ${money(charge)}`);
+
+const jobLinks = (ids = []) =>
+  ids.length > 0 && ids.map((id) => h("a.label", { href: link(`/jobs/${id}`) }, id));
 
 function labels(all) {
   const pairs = Object.entries(all).map((pair) => pair.join("="));
