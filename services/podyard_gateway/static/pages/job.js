@@ -88,8 +88,8 @@ function arrayCard({ id, states }) {
     state.replaceAll("_", " "),
     count(jobs),
   ]);
-  const more = `Each job's id is \`${id}_INDEX\`. \`podyard status --array ${id}\` lists them.`;
-  return card("An array of jobs", facts(Object.fromEntries(counts)), h("p.faint", prose(more)));
+  const all = h("a", { href: link("/jobs", { array: id }) }, "List its jobs");
+  return card("An array of jobs", facts(Object.fromEntries(counts)), h("p.more", all));
 }
 
 /** `shown` is the job as of one attempt. */

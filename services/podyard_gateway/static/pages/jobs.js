@@ -1,7 +1,8 @@
 // The list of jobs.
 
+import { get } from "../api.js";
 import { h, patch } from "../dom.js";
-import { devices, duration, moment, money, secondsBetween } from "../format.js";
+import { count, devices, duration, moment, money, secondsBetween } from "../format.js";
 import { keepFresh } from "../live.js";
 import { badge, empty, link, options, pager, prose, table } from "../parts.js";
 import { search } from "../search.js";
@@ -18,24 +19,37 @@ const STATES = [
   "out_of_credit",
   "lost",
 ];
+const OPENED_JOBS = 20;
 
 export function jobs(page) {
   const list = h("div.stack");
+  const opened = new Set();
   let { query } = page;
   const refresh = keepFresh(page, async () => {
     const asked = query;
-    const found = await search(asked);
-    if (asked !== query) return;
-    const section = ({ title, meaning, jobs, next }) =>
-      h(
-        "section",
-        { "data-key": meaning },
-        found.length > 1 && h("h2.caption", title),
-        h("div", { "data-key": "rows" }, rows(jobs)),
-        pager("/jobs", { ...query, meaning }, next),
-      );
-    patch(list, found.length ? found.map(section) : none(query));
+    const sections = await Promise.all((await search(asked)).map(section));
+    if (asked === query) patch(list, sections.length ? sections : none(query));
   });
+
+  async function section({ title, meaning, jobs, next }, _, all) {
+    const shown = await Promise.all(jobs.map((job) => (opened.has(job.id) ? open(job) : job)));
+    return h(
+      "section",
+      { "data-key": meaning },
+      all.length > 1 && h("h2.caption", title),
+      h("div", { "data-key": "rows" }, rows(shown.flat(), opener)),
+      pager("/jobs", { ...query, meaning }, next, query.array && ["First", "Next"]),
+    );
+  }
+
+  function opener({ id, size }) {
+    const onclick = () => {
+      if (!opened.delete(id)) opened.add(id);
+      refresh();
+    };
+    const state = { "aria-expanded": String(opened.has(id)), "aria-label": `The jobs of ${id}` };
+    return h("button.opener", { onclick, ...state }, count(size));
+  }
 
   const filter = ({ target }) => {
     query = { ...query, before: null, meaning: null, [target.name]: target.value };
@@ -46,12 +60,13 @@ export function jobs(page) {
   const hint = "Name, job id, booking id, or label=value";
   const head = h(
     "div.head",
-    h("h1", "Jobs"),
+    h("h1", query.array ? `The jobs of ${query.array}` : "Jobs"),
     h("input", {
       type: "search",
       name: "q",
       value: query.q,
       maxlength: 255,
+      hidden: Boolean(query.array),
       placeholder: hint,
       "aria-label": hint,
       oninput: filter,
@@ -63,17 +78,23 @@ export function jobs(page) {
     ),
     h(
       "select",
-      { name: "instances", "aria-label": "Kind", onchange: filter },
+      { name: "instances", "aria-label": "Kind", hidden: Boolean(query.array), onchange: filter },
       options({ "": "Jobs", true: "Groups' instances" }, query.instances),
     ),
   );
   return [head, list];
 }
 
-const rows = (found) =>
+/** An array's row, and under it those of its first jobs. */
+async function open(array) {
+  const { jobs } = await get("/jobs", { org: array.org, array: array.id, limit: OPENED_JOBS });
+  return [{ ...array, hasMore: jobs.length < array.size }, ...jobs];
+}
+
+const rows = (found, opener) =>
   table(
     [
-      ["Job", "mono", (job) => h("a.row", { href: link(`/jobs/${job.id}`) }, job.id)],
+      ["Job", "mono", (job) => identity(job, opener)],
       !session.org && ["Org", "minor", (job) => job.org],
       [
         "Name",
@@ -94,11 +115,21 @@ const rows = (found) =>
     found,
   );
 
+const identity = (job, opener) => [
+  h(job.array ? "a.row.inner" : "a.row", { href: link(`/jobs/${job.id}`) }, job.id),
+  job.size && opener(job),
+  job.hasMore && h("a.all", { href: link("/jobs", { array: job.id }) }, "List all"),
+];
+
 function note(job) {
   const until = job.expected_start && h("b", `Starts by ${moment(job.expected_start)}. `);
+  const tally = Object.entries(job.states ?? {}).map(
+    ([state, jobs]) => `${count(jobs)} ${state.replaceAll("_", " ")}`,
+  );
   return h(
     "span",
     { title: job.reason },
+    job.states && h("b", `${tally.join(", ")}. `),
     until,
     job.reason ?? (job.state === "running" && job.zone),
   );
