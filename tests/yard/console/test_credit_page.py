@@ -1,8 +1,10 @@
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import pytest
 
-from console_browser import browser, expect, press, sign_in, visit
+from console_browser import browser, expect, press, sign_in, submit, visit
+from real_yard import sleep, until
 
 pytestmark = pytest.mark.heavy
 
@@ -26,3 +28,26 @@ def test_only_the_accounts_months_are_offered_and_the_chosen_one_stays(yard, sig
         press(page, "Invoice")
     assert started.value.suggested_filename == f"invoice-{org}-{first}.html"
     assert f"begins in {first}" in yard.refusal("invoice", before, "--org", org)[1]
+
+
+def test_each_cap_is_shown_beside_its_use(yard, sign_in, expect):
+    org = yard.new_org()
+    page = sign_in(yard, "--org", org)
+    visit(page, "/credit")
+    quotas = page.locator(".card", has_text="Quotas")
+    expect(quotas).to_contain_text("There are no caps")
+
+    yard.cli("admin", "quota", org, "--devices", "8", "--devices", "l4=2", "--monthly", "50")
+    yard.cli("quota", "set", "default", "--longest", "1h", "--org", org)
+    job = submit(yard, sleep(600, "l4:0.5", limit_s=3600), org)
+    until(lambda: yard.json("status", job, "--org", org)["state"] == "running")
+    held = Decimal(yard.json("balance", "--org", org)["held"])
+    for row in (
+        f"All of {org}all devices0.5 of 8",
+        f"All of {org}l4 devices0.5 of 2",
+        f"spent or held{held:.2f} of 50.00",
+        "Each user, by defaulta job's limitup to 1h",
+    ):
+        expect(quotas).to_contain_text(row)
+    yard.cli("stop", job, "--org", org)
+    expect(quotas).to_contain_text("l4 devices0 of 2")

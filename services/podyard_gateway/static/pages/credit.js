@@ -1,4 +1,4 @@
-// Credit, spend over time, and a month's documents. For the operator, every org's balance.
+// Credit, spend over time, quotas, and a month's documents. For the operator, every org's balance.
 
 import { download, get } from "../api.js";
 import { spendChart } from "../chart.js";
@@ -7,6 +7,7 @@ import { h, patch } from "../dom.js";
 import { day, money } from "../format.js";
 import { keepFresh } from "../live.js";
 import { card, figure, link, options, prose, table, tabs } from "../parts.js";
+import { quotasCard } from "../quotas.js";
 import { session } from "../session.js";
 
 const RANGES = {
@@ -23,11 +24,12 @@ export function credit(page) {
   keepFresh(page, async () => {
     if (!session.org) return patch(body, await everyOrg());
     const { step_s, steps } = RANGES[range];
-    const [balance, spending] = await Promise.all([
+    const [balance, spending, quotas] = await Promise.all([
       get("/balance"),
       get("/spending", { step_s, steps }),
+      get("/quotas"),
     ]);
-    const draw = () => patch(body, account(balance, spending, query));
+    const draw = () => patch(body, account(balance, spending, query), quotasCard(quotas));
     draw();
     patch(
       papers,
