@@ -7,7 +7,7 @@ import { options } from "./parts.js";
 import { session } from "./session.js";
 import { toggleTheme } from "./theme.js";
 
-const SECTIONS = ["Fleet", "Jobs", "Run", "Bookings", "Credit", "Verify"];
+const SECTIONS = ["Fleet", "Jobs", "Run", "Bookings", "Credit", "Verify", "Storage"];
 
 export function showBar(section) {
   const brand = h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "Podyard");

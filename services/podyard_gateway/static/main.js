@@ -11,11 +11,12 @@ import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
 import { outages } from "./pages/outages.js";
 import { run } from "./pages/run.js";
+import { storage } from "./pages/storage.js";
 import { verify } from "./pages/verify.js";
 import { empty, problem, prose } from "./parts.js";
 import { session } from "./session.js";
 
-const PAGES = new Map(Object.entries({ fleet, jobs, run, bookings, credit, verify }));
+const PAGES = new Map(Object.entries({ fleet, jobs, run, bookings, credit, verify, storage }));
 /** Where a section has a page within it, as in `#/jobs/ID`. */
 const INNER_PAGES = { jobs: job, fleet: outages };
 
