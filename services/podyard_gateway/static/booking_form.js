@@ -14,19 +14,24 @@ import {
 } from "./format.js";
 import { facts, field, form } from "./parts.js";
 
+const REPEAT = "If your last try went through, this finds that booking, and pays nothing more.";
+
 /** `report` is given a sentence on each booking that is made. */
 export function bookingForm(report) {
-  let sent = null;
+  /** A payment whose reply was lost. Sent again as it was, with its key, it is made only once. */
+  let unanswered = null;
 
   async function book(values, key) {
-    // If a payment's reply was lost, the quote for that same request is the booking, with its id.
-    const request = sent?.key === key ? sent : requestOf(values, key);
-    let booking = await post("/bookings/quote", request);
-    if (!booking.id) {
-      if (!(await dialog("Book these devices?", terms(booking), "Book and pay"))) return;
-      sent = heldTo(booking, request);
-      booking = await post("/bookings", sent, { org: booking.org });
-    }
+    const isRepeat = unanswered?.key === key;
+    const request = isRepeat ? unanswered : requestOf(values, key);
+    const quote = await post("/bookings/quote", request);
+    const body = [terms(quote), isRepeat && h("p", REPEAT)];
+    if (!(await dialog("Book these devices?", body, "Book and pay"))) return;
+    const agreed = heldTo(quote, request);
+    const booking = await post("/bookings", agreed, { org: quote.org }).catch((error) => {
+      unanswered = error.passes ? agreed : null;
+      throw error;
+    });
     element.reset();
     report(
       `Booked ${devices(booking)} from ${fullMoment(booking.start)}, as ${booking.id}. ` +

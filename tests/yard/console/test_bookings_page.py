@@ -79,7 +79,9 @@ def test_a_payment_whose_reply_is_lost_is_made_once_and_for_the_time_shown(yard,
     press(page, "Book and pay")
     expect(page.locator(".problem")).to_contain_text("cannot be reached")
 
+    page.unroute_all()
     press(page, "Get a price")
+    press(page, "Book and pay")
     expect(page.get_by_role("status")).to_contain_text("has paid")
     (made,) = yard.json("bookings", "--org", org)
     assert datetime.fromisoformat(made["start"]) == shown

@@ -27,7 +27,7 @@ def test_only_the_accounts_months_are_offered_and_the_chosen_one_stays(yard, sig
     with page.expect_download() as started:
         press(page, "Invoice")
     assert started.value.suggested_filename == f"invoice-{org}-{first}.html"
-    assert f"begins in {first}" in yard.refusal("invoice", before, "--org", org)[1]
+    assert f"begins in {first}" in yard.refusal("invoice", before, "--org", org, status=1)[1]
 
 
 def test_each_cap_is_shown_beside_its_use(yard, sign_in, expect):

@@ -17,7 +17,7 @@ h100 = { hourly = "1.00", billed_by = "second" }
 [[blocks]]
 name = "shared"
 zone = "lab-a"
-machine = "g6.12xlarge"
+machine = "g6.48xlarge"
 hosts = 1
 shares = true
 
@@ -60,7 +60,7 @@ def test_a_share_of_a_card_opens_its_own_job_and_the_tip_keeps_up(lab, sign_in, 
 
     # The first device's square fills from the bottom, and the other org's share is the top one.
     for (_, job), y in zip(shares[:2], (9, 6), strict=True):
-        expect(page.locator(".block", has_text="shared").locator(".used")).to_have_text("1.8/4")
+        expect(page.locator(".block", has_text="shared").locator(".used")).to_have_text("1.8/8")
         card.click(position={"x": 5, "y": y})
         expect(page.locator("h1")).to_have_text(job)
         page.go_back()

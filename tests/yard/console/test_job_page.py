@@ -63,7 +63,9 @@ def test_each_attempt_has_its_own_state_times_and_charge(yard, sign_in, expect):
 
 def test_every_file_can_be_had_however_many_there_are(yard, sign_in, expect, tmp_path):
     org = yard.new_org()
-    job = run_script(yard, org, "cd $PODYARD_OUTPUT; for n in $(seq 2100); do echo $n >$n.txt; done")
+    job = run_script(
+        yard, org, "cd $PODYARD_OUTPUT; for n in $(seq 2100); do echo $n >$n.txt; done"
+    )
     yard.cli("wait", job, "--org", org)
     page = sign_in(yard, "--org", org)
     visit(page, f"/jobs/{job}")
@@ -71,7 +73,9 @@ def test_every_file_can_be_had_however_many_there_are(yard, sign_in, expect, tmp
     while (more := page.locator(".more button")).count():
         more.click()
     names = set(page.locator("tbody bdi").all_text_contents())
-    assert names == {"job.log", "more-outputs-1.json"} | {f"outputs/{n + 1}.txt" for n in range(2100)}
+    assert names == {"job.log", "more-outputs-1.json"} | {
+        f"outputs/{n + 1}.txt" for n in range(2100)
+    }
     for number in (7, 2100):  # The smallest are in the bundle.
         page.get_by_label("Find a file").fill(f"/{number}.txt")
         assert save(page, f"Download outputs/{number}.txt", tmp_path).read_text() == f"{number}\n"
