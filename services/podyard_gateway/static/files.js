@@ -19,7 +19,8 @@ export async function filesCard(path, query, named) {
   const files = [named.filter(isLog), named.filter((file) => !isLog(file)), ...bundled].flat();
   const list = h("div");
   const hint = "Find a file";
-  const filter = h("input", { placeholder: hint, "aria-label": hint, oninput: () => show(AT_ONCE) });
+  const oninput = () => show(AT_ONCE);
+  const filter = h("input", { placeholder: hint, "aria-label": hint, oninput });
 
   function show(most) {
     const wanted = filter.value.toLowerCase();

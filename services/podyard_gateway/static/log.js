@@ -83,7 +83,7 @@ export function logView(path, query, left) {
         if (offset === undefined) skipToEnd((await read(PAST_THE_END)).size ?? 0);
         const page = await read(offset);
         add(page);
-        if (cut) patch(status, "Only the end is shown. Once it has ended, download job.log for more.");
+        if (cut) patch(status, "Only the end is shown. When the job ends, job.log has the rest.");
         else patch(status, offset ? null : page.end ? "It wrote nothing." : "Nothing yet.");
         if (page.end) return;
         if (page.size > offset + KEPT) skipToEnd(page.size);

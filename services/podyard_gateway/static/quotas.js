@@ -14,7 +14,7 @@ export function quotasCard({ org, user, currency, org_quota, user_quota, others 
     ...(byDefault ? capsOf("Each user, by default", byDefault, currency, false) : []),
     ...Object.entries(users).flatMap(([name, quota]) => capsOf(name, quota, currency)),
   ];
-  const none = h("p.faint", prose("There are no caps. `podyard quota --help` says how to set one."));
+  const none = h("p.faint", prose("There are no caps. `podyard quota --help` tells of them."));
   return card("Quotas", caps.length ? h("div.stacked", table(COLUMNS, caps)) : none);
 }
 

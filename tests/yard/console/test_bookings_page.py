@@ -20,6 +20,16 @@ from real_yard import until
 pytestmark = pytest.mark.heavy
 
 
+@pytest.fixture
+def org(yard):
+    """Its bookings are stopped afterwards, as other tests need the devices."""
+    name = yard.new_org(credit="1000")
+    yield name
+    for booking in yard.json("bookings", "--org", name):
+        if booking["state"] in ("booked", "active"):
+            yard.cli("stop", booking["id"], "--org", name)
+
+
 def ask_for_a_price(page, gpu, start, hours):
     visit(page, "/bookings")
     for label, value in (("GPU", gpu), ("Start", start), ("Hours", hours)):
@@ -31,16 +41,16 @@ def book(yard, org, start, length):
     return yard.json("book", "--org", org, "--gpu", "l4", "--start", start, "--for", length)
 
 
-def test_the_terms_come_first_and_a_second_press_pays_nothing(yard, sign_in, expect):
-    org = yard.new_org(credit="1000")
-    asked = "--gpu", "h100:8", "--start", "tomorrow 8:00", "--for", "2h"
+def test_the_terms_come_first_and_a_second_press_pays_nothing(yard, sign_in, expect, org):
+    typed = f"{datetime.now() + timedelta(days=3):%Y-%m-%d} 8:00"
+    asked = "--gpu", "h100:8", "--start", typed, "--for", "2h"
     quote = yard.json("book", "--org", org, *asked, "--quote")
     start = datetime.fromisoformat(quote["start"]).astimezone(ZoneInfo(quote["timezone"]))
     price = f"{quote['currency']} {Decimal(quote['charge']):,.2f}"
     page = sign_in(yard, "--operator")
     page.get_by_label("Org").select_option(org)
 
-    ask_for_a_price(page, "h100:8", "tomorrow 8:00", "2")
+    ask_for_a_price(page, "h100:8", typed, "2")
     terms = page.get_by_role("dialog")
     expect(fact(terms, "Price")).to_have_text(price)
     expect(fact(terms, "From")).to_have_text(f"{start:%a %Y-%m-%d} 08:00")
@@ -61,8 +71,9 @@ def test_the_terms_come_first_and_a_second_press_pays_nothing(yard, sign_in, exp
     assert (made["start"], made["charge"]) == (quote["start"], quote["charge"])
 
 
-def test_a_payment_whose_reply_is_lost_is_made_once_and_for_the_time_shown(yard, sign_in, expect):
-    org = yard.new_org()
+def test_a_payment_whose_reply_is_lost_is_made_once_and_for_the_time_shown(
+    yard, sign_in, expect, org
+):
     page = sign_in(yard, "--org", org)
 
     def lose_the_reply(route):
@@ -87,8 +98,7 @@ def test_a_payment_whose_reply_is_lost_is_made_once_and_for_the_time_shown(yard,
     assert datetime.fromisoformat(made["start"]) == shown
 
 
-def test_a_stop_that_is_confirmed_after_the_start_does_what_it_said(yard, sign_in, expect):
-    org = yard.new_org()
+def test_a_stop_that_is_confirmed_after_the_start_does_what_it_said(yard, sign_in, expect, org):
     page = sign_in(yard, "--org", org)
     visit(page, "/bookings")
     made = book(yard, org, "+5s", "1h")
@@ -107,8 +117,7 @@ def test_a_stop_that_is_confirmed_after_the_start_does_what_it_said(yard, sign_i
     until(lambda: Decimal(yard.json("balance", "--org", org)["spent"]) == cost)
 
 
-def test_on_a_phone_a_row_has_its_org_length_and_price(yard, sign_in, expect):
-    org = yard.new_org()
+def test_on_a_phone_a_row_has_its_org_length_and_price(yard, sign_in, expect, org):
     made = book(yard, org, "+5h", "90m")
     page = sign_in(yard, "--operator")
     shrink_to_a_phone(page)

@@ -2,7 +2,16 @@ import re
 
 import pytest
 
-from console_browser import browser, expect, fact, sign_in, submit, visit
+from console_browser import (
+    browser,
+    expect,
+    fact,
+    scrolls_sideways,
+    shrink_to_a_phone,
+    sign_in,
+    submit,
+    visit,
+)
 from real_yard import RealYard, sleep, until
 
 pytestmark = pytest.mark.heavy
@@ -88,5 +97,7 @@ def test_hosts_that_are_down_are_listed_and_their_booking_warns(lab, sign_in, ex
     expect(page.locator("tbody tr")).to_have_text(
         [re.compile(f"{booking['hosts'][0]}{down}.*{booking['id']}"), *[re.compile(down)] * 2]
     )
+    shrink_to_a_phone(page)
+    assert not scrolls_sideways(page)
     page.get_by_role("link", name=booking["id"]).click()
     expect(page.locator("tbody .warn")).to_contain_text(f"{booking['hosts'][0]} is out of service")

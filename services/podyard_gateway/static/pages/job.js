@@ -48,7 +48,8 @@ export function job(page) {
     }
     const left = await filesLeft(path, query);
     if (left.gone) files.replaceChildren(card("Files", h("p.faint", left.gone.message)));
-    else if (left.files && !files.firstChild) files.append(await filesCard(path, query, left.files));
+    else if (left.files && !files.firstChild)
+      files.append(await filesCard(path, query, left.files));
     if ((left.outcome || left.gone) && shown.certified) {
       if (!proof.firstChild) proof.append(certificate(path, query));
     }
@@ -98,7 +99,7 @@ const details = (shown, job) =>
     Id: h("code", job.id),
     By: `${job.user}@${job.org}`,
     Task: job.task,
-    Image: job.image && h("span", { title: job.image }, job.image.replace(/^(sha256:.{12}).*/, "$1…")),
+    Image: job.image && h("span", { title: job.image }, shortDigest(job.image)),
     Array: job.array && jobLinks([job.array]),
     "After success of": jobLinks(job.after),
     "After the end of": jobLinks(job.after_any),
@@ -124,6 +125,8 @@ const details = (shown, job) =>
 
 const charge = ({ charge, currency }) =>
   charge && h("span", { title: charge }, `${currency} ${money(charge)}`);
+
+const shortDigest = (name) => name.replace(/^(sha256:.{12}).*/, "$1…");
 
 const jobLinks = (ids = []) =>
   ids.length > 0 && ids.map((id) => h("a.label", { href: link(`/jobs/${id}`) }, id));
