@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from podyard.base.errors import Code, PodyardError
+from podyard.base.units import MIB
 from podyard.domain.roster import Roster
 from podyard.messages.api import Endpoint, Q, R
 from podyard_gateway.http.relay import Relay
@@ -40,6 +41,7 @@ class Route:
     answer: Callable[[Visit, Any], Awaitable[Any]]
     only_operator: bool = False
     """The operator asks it as itself, and never as an org's admin."""
+    max_body_bytes: int = MIB
 
     @property
     def has_body(self) -> bool:

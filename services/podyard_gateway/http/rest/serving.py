@@ -13,7 +13,6 @@ from litestar.handlers import HTTPRouteHandler
 
 from podyard.base.decoding import convert, decode
 from podyard.base.errors import INTERNAL, Code, PodyardError
-from podyard.base.units import MIB
 from podyard.domain.roster import Roster
 from podyard.messages import api
 from podyard.messages.requests import JobId
@@ -52,7 +51,6 @@ def router(authenticator: Authenticator, roster: Roster) -> Router:
         PREFIX,
         route_handlers=[openapi, bus, *(_handler(each, authenticator, roster) for each in ROUTES)],
         exception_handlers={Exception: refusal},
-        request_max_body_size=MIB,
         response_headers=_HEADERS,
     )
 
@@ -72,7 +70,11 @@ def refusal(request: _Request, error: Exception) -> Response[bytes]:
 
 
 def _handler(served: Route, authenticator: Authenticator, roster: Roster) -> HTTPRouteHandler:
-    @route(re.sub(r"\{(\w+)\}", r"{\1:str}", served.path), http_method=served.method)
+    @route(
+        re.sub(r"\{(\w+)\}", r"{\1:str}", served.path),
+        http_method=served.method,
+        request_max_body_size=served.max_body_bytes,
+    )
     async def handle(request: _Request) -> Response[Any]:
         admit = partial(authenticator.admit, bearer_token(request.headers))
         visit = Visit(await admit(), roster, admit)

@@ -1,5 +1,6 @@
 """The replies that the gateway works out itself."""
 
+import asyncio
 from typing import Any
 
 from podyard import __version__
@@ -10,11 +11,15 @@ from podyard.config.fleet import Block, Fleet
 from podyard.hardware.catalogue import WHOLE
 from podyard.hardware.specs import SPECS
 from podyard.hardware.tpu import GENERATIONS
+from podyard.journal.entries import MAX_MESSAGE_BYTES
 from podyard.messages import api
 from podyard.messages.facts import Role
 from podyard.messages.replies import Reply
 from podyard.messages.requests import Nothing
 from podyard_gateway.http.rest.route import Visit
+
+MAX_CERTIFICATE_BYTES = 2 * MAX_MESSAGE_BYTES
+"""Its statement fits one entry of the journal, and grows by a third in base64."""
 
 
 class Me(Reply, frozen=True):
@@ -79,7 +84,7 @@ async def verify(visit: Visit, certificate: bytes) -> Proof:
     # The key is the same for every org, and only an org can ask for it.
     relay = visit.relay.within(visit.relay.caller.org or visit.relay.caller.user)
     key = (await relay.ask(api.LOG_KEY, Nothing())).key
-    found = verify_certificate(disk.decode_text(certificate), key)
+    found = await asyncio.to_thread(lambda: verify_certificate(disk.decode_text(certificate), key))
     place = found.origin, found.index, found.log_size
     return Proof(found.simulated, found.predicate, found.subjects, *place)
 

@@ -1,56 +1,81 @@
-// Drop a certificate, and see what it proves.
+// Drop a pulled folder, or a certificate and its files, and see the verdict of `podyard verify`.
 
-import { post } from "../api.js";
 import { h, patch } from "../dom.js";
-import { problem, prose } from "../parts.js";
-import { proofView } from "../proof.js";
+import { prose } from "../parts.js";
+import { failureView, verifiedView } from "../verify/report.js";
+import { select, verifySelection } from "../verify/selection.js";
+import { droppedTree, pickedTree } from "../verify/tree.js";
 
-export function verify({ signal }) {
-  const result = h("div");
-  const check = async (files) => {
-    if (files.length) patch(result, h("section.card", await examine(files).catch(problem)));
-  };
-  const onchange = ({ target }) => {
-    check([...target.files]);
-    target.value = "";
-  };
+const ADVICE =
+  "`podyard pull` writes the folder. After a certificate, add its files together or one at a " +
+  "time. They are checked in this browser, and only certificates are sent to the yard.";
+
+export function verify({ signal: left }) {
+  const result = h("section.card.report", { "aria-live": "polite" });
+  const clear = h("button", { hidden: true, onclick: startOver }, "Start over");
+  let selection = Promise.resolve(null);
+  let latest = new AbortController();
+
+  async function check(tree) {
+    latest.abort();
+    latest = new AbortController();
+    const signal = AbortSignal.any([left, latest.signal]);
+    const onProgress = (what) => {
+      signal.throwIfAborted();
+      patch(result, h("p.faint.progress", `Checking ${what}…`));
+    };
+    onProgress("what you gave");
+    result.ariaBusy = "true";
+    clear.hidden = false;
+    // Each drop builds on the one before, however soon after it comes.
+    const selected = Promise.all([selection, tree]).then(([before, now]) => select(before, now));
+    selection = selected.catch(() => null);
+    const view = await selected
+      .then((chosen) => verifySelection(chosen, onProgress))
+      .then(verifiedView)
+      .catch(failureView);
+    if (signal.aborted) return;
+    latest.abort(); // After one file fails to be read, others may still be under way.
+    result.replaceChildren(view);
+    result.ariaBusy = "false";
+  }
+
+  function startOver() {
+    latest.abort();
+    selection = Promise.resolve(null);
+    result.replaceChildren();
+    clear.hidden = true;
+  }
+
   const zone = h(
-    "label.drop",
-    h("input", { type: "file", multiple: true, onchange }),
-    h("b", "Drop a certificate here, or choose one"),
+    "div.drop.chooser",
+    h("b", "Drop a job's folder or its certificate here"),
+    h("span", prose(ADVICE)),
     h(
-      "span",
-      prose(
-        "`podyard pull` writes it as certificate.json. Add the job's files to check them too; they stay in this browser.",
-      ),
+      "div.choices",
+      picker("Choose a folder", { webkitdirectory: true }, check),
+      picker("Choose files", { multiple: true }, check),
+      clear,
     ),
   );
   const drag = (event) => {
     event.preventDefault();
     zone.classList.toggle("over", event.type === "dragover");
-    if (event.type === "drop") check([...event.dataTransfer.files]);
+    if (event.type === "drop" && event.dataTransfer.files.length) {
+      check(droppedTree(event.dataTransfer));
+    }
   };
-  for (const kind of ["dragover", "dragleave", "drop"]) addEventListener(kind, drag, { signal });
-  return [h("div.slim.stack", h("div.head", h("h1", "Verify a certificate")), zone, result)];
+  for (const kind of ["dragover", "dragleave", "drop"]) {
+    addEventListener(kind, drag, { signal: left });
+  }
+  return [h("div.slim.stack", h("div.head", h("h1", "Verify a job's results")), zone, result)];
 }
 
-async function examine(files) {
-  const certificate =
-    files.length === 1 ? files[0] : files.find(({ name }) => /^certificate.*\.json$/i.test(name));
-  if (!certificate) throw new Error("None of these files is named certificate.json.");
-  const proof = await post("/verify", certificate);
-  const others = files.filter((file) => file !== certificate);
-  const digests = await Promise.all(others.map(digest));
-  const vouched = new Set(Object.values(proof.subjects));
-  const strangers = others.filter((_, at) => !vouched.has(digests[at])).map(({ name }) => name);
-  const mismatch = `The certificate does not vouch for ${strangers.join(", ")}: changed, or not this job's.`;
-  return [
-    strangers.length > 0 && h("p.problem", { role: "alert" }, mismatch),
-    proofView(proof, new Set(digests)),
-  ];
-}
-
-async function digest(file) {
-  const bytes = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
-  return `sha256:${[...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+function picker(label, kind, check) {
+  const onchange = () => {
+    if (input.files.length) check(pickedTree([...input.files]));
+    input.value = "";
+  };
+  const input = h("input", { type: "file", hidden: true, onchange, ...kind });
+  return [h("button", { onclick: () => input.click() }, label), input];
 }
