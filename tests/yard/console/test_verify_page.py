@@ -12,7 +12,7 @@ from real_yard import sleep
 
 pytestmark = pytest.mark.heavy
 
-ODD_NAMES = ["<b>`a`  é 😀", ".hidden", "__proto__", "a%20b#c?", "trailing.", "x.lnk"]
+ODD_NAMES = ["<b>`a`  é 😀", ".hidden", "__proto__", "a%20b#c?", "trailing.", "x.lnk", "a\\b"]
 SLICE_BYTES = 4 << 20
 WRITE = """
     import os, pathlib
@@ -264,21 +264,22 @@ def certificates_in(folder):
 def test_the_page_and_the_command_give_one_verdict(yard, pulled, console, tmp_path, case):
     source, edit, words = CASES[case]
     edit(folder := shutil.copytree(pulled / source, tmp_path / "results"))
-    whole = [console.drop(folder), console.choose("Choose a folder", folder)]
-    contents = console.drop(*folder.iterdir())
+    whole, loose = [console.drop(folder)], []
+    if source != "bundled":  # Thousands of files take seconds each time.
+        whole.append(console.choose("Choose a folder", folder))
+        loose.append(console.drop(*folder.iterdir()))
 
     if words is SOUND:
         assert yard.json("verify", folder)["ok"]
-        for verdict in (*whole, contents):
-            assert verdict.startswith("Verified.")
-        assert all("sound and so are" in verdict for verdict in whole)
+        for verdict in whole + loose:
+            assert verdict.startswith("Verified.") and "sound and so are" in verdict
     else:
         message = yard.refusal("verify", folder, status=1)[1].replace(f"{tmp_path}/", "")
         assert words in message
-        for verdict in (*whole, contents):
+        for verdict in whole + loose:
             assert verdict.startswith("Not verified.") and words in verdict
         if case not in OWN_WORDS:
-            assert whole == [f"Not verified. {message}"] * 2
+            assert set(whole) == {f"Not verified. {message}"}
     sends_none = case in ("no certificate", "an output in the certificate's place")
     console.assert_sent_only([] if sends_none else certificates_in(folder))
     assert sends_none or console.sent

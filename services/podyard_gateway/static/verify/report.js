@@ -1,12 +1,13 @@
 // The verdict on a selection, with the files or jobs that it rests on.
 
 import { h } from "../dom.js";
-import { count, plural } from "../format.js";
+import { count } from "../format.js";
 import { table } from "../parts.js";
 import { hardwareNote, limitsNote, outcome, proofView } from "../proof.js";
 import { NotVerified } from "./certificate.js";
 
 const MOST_ROWS = 200;
+const UNSEEN = "A browser does not see symbolic links, so any that were added are not counted.";
 
 export const verifiedView = (jobs) => (jobs.length === 1 ? jobView(jobs[0]) : jobsView(jobs));
 
@@ -22,14 +23,16 @@ export function failureView(error) {
 }
 
 function jobView({ proof, files, earlier }) {
-  if (!files) return proofView(proof, { claim: "The certificate is sound (no files were checked)." });
+  if (!files) {
+    return proofView(proof, { claim: "The certificate is sound (no files were checked)." });
+  }
   const attempts = earlier.map(({ proof: { predicate: said } }) => {
     return `attempt ${said.attempt} (${outcome(said)})`;
   });
   return proofView(proof, {
     claim: "The certificate is sound and so are its files.",
     earlier: attempts.join(", "),
-    files: filesTable(files),
+    files: [filesTable(files), h("p.faint", UNSEEN)],
   });
 }
 
@@ -40,12 +43,13 @@ function jobsView(jobs) {
     ["Attempts", "number minor", ({ earlier }) => count(earlier.length + 1)],
     ["Files", "number", ({ files }) => count(files.length)],
   ];
-  const claim = ` The certificates of ${plural(jobs.length, "job")} are sound and so are their files.`;
+  const claim = ` The certificates of ${count(jobs.length)} jobs are sound and so are their files.`;
   return h(
     "div.proof",
     h("p.verdict.good", h("b", "Verified."), claim),
     hardwareNote(jobs.some(({ proof }) => proof.simulated)),
     firstRows(columns, jobs),
+    h("p.faint", UNSEEN),
     limitsNote(),
   );
 }

@@ -16,7 +16,9 @@ export async function pickedTree(files) {
   const root = new Map();
   for (const file of files) {
     let folder = root;
-    for (const name of file.webkitRelativePath.split("/").slice(0, -1)) {
+    // In this path, though not in the name, Chromium turns each backslash into a slash.
+    const above = file.webkitRelativePath.slice(0, -file.name.length);
+    for (const name of above.split("/").slice(0, -1)) {
       if (!folder.has(name)) folder.set(name, new Map());
       folder = folder.get(name);
     }
