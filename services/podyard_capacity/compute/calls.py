@@ -39,6 +39,8 @@ _READ_BY_POST = ("listManagedInstances", "listInstances", "wait")
 _PARAMETERS = ("filter", "orderBy", "maxResults", "pageToken", "requestId", "size")
 _HARMLESS = ("alt", "$alt", "prettyPrint", "fields", "quotaUser", "view", "views")
 _HARMLESS_TO_LISTS = ("returnPartialSuccess", "includeAllScopes")
+_HARMLESS_TO_DELETES = ("noGracefulShutdown",)
+"""It skips a kind of shutdown that a template must ask for, and that none here can."""
 
 
 class Request:
@@ -56,7 +58,8 @@ class Request:
         self._check_path()
         if _nests_deeper(self.body, _MAX_DEPTH):
             raise PodyardError(Code.BAD_REQUEST, "The body nests too deeply.")
-        for name in self.query.keys() - {*_PARAMETERS, *_HARMLESS, *_HARMLESS_TO_LISTS}:
+        known = {*_PARAMETERS, *_HARMLESS, *_HARMLESS_TO_LISTS, *_HARMLESS_TO_DELETES}
+        for name in self.query.keys() - known:
             raise unmodelled(f"the parameter {name[:80]!r}", suggestion(name, _PARAMETERS))
 
     def _check_caller(self) -> None:
