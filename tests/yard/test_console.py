@@ -47,7 +47,7 @@ def test_run_a_job_watch_it_stop_it_and_verify_it(yard, sign_in, expect, tmp_pat
     page.get_by_role("link", name="Verify").click()
     page.locator("input[type=file]:not([webkitdirectory])").set_input_files([certificate, log])
     expect(page.locator("tr", has_text="job.log")).to_contain_text("matches")
-    expect(page.get_by_role("alert")).to_contain_text("missing: outputs/page.html")
+    expect(page.locator(".problem")).to_contain_text("missing: outputs/page.html")
 
     page.get_by_role("link", name="Credit").click()
     expect(page.locator(".chart")).to_be_visible()
