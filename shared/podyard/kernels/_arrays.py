@@ -26,12 +26,10 @@ DATA_AT, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 def operand(value: ArrayLike, name: str) -> Floats:
     """`value` as aligned, native float32 in any order; a copy only if it is not that already."""
     array = np.asarray(value)
-    if array.dtype is FLOAT32 and array.flags.aligned:
+    if (array.dtype is FLOAT32 or array.dtype == FLOAT32) and array.flags.aligned:
         return array
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has dtype {array.dtype}, but the kernels take real numbers.")
-    if array.dtype == FLOAT32 and array.flags.aligned:
-        return array
     if 0 not in array.strides:
         return array.astype(FLOAT32)
     return np.broadcast_to(_unrepeated(array).astype(FLOAT32), array.shape)

@@ -10,6 +10,7 @@ from podyard.kernels._finish import Finish, finish_columns, finish_from
 from podyard.kernels._ir import Emitter, Int, Sum
 from podyard.kernels._job import Job, Stack
 from podyard.kernels._problems import Product
+from podyard.kernels._rows import LENGTH, WORK
 from podyard.kernels._target import LANES, REGISTERS
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import Matrix
@@ -17,11 +18,8 @@ from podyard.kernels._transpose import transpose
 
 _ROWS = 4
 _COLUMNS = 4 if REGISTERS == 32 else 3
-_DEPTH = 4096
 _BLOCK = 8192
 """The floats of B that are used at a time, if it has several columns."""
-_WORK = 2**22
-"""The most multiply-adds between two looks at the cancel flag."""
 
 
 class _Plan(NamedTuple):
@@ -49,10 +47,10 @@ def suits(product: Product) -> bool:
 def dots(product: Product, stack: Stack, threads: int) -> Job:
     m, n, k = product[:3]
     threads = worth(threads, stack.items * m * max(n, 8) * k)
-    depth = even_step(k, min(_DEPTH, max(1024, _BLOCK // n)), LANES)
+    depth = even_step(k, min(LENGTH, max(1024, _BLOCK // n)), LANES)
     height, _, tasks = grid(
         size=(m, 1),
-        at_most=(_WORK // depth, 1),
+        at_most=(WORK // depth, 1),
         multiple=(_ROWS, 1),
         overhead=(1, 0),
         threads=stack.threads_each(threads),
