@@ -2,6 +2,9 @@
 
 Each change in how many of its devices are out of service is an event, so the refund follows from
 the journal alone. Time is counted in whole seconds.
+
+A yard that is killed records nothing. So while a booking is active its count is also repeated now
+and then, and the time across a count that was missed is an outage.
 """
 
 import math
@@ -13,6 +16,8 @@ from podyard.domain.roster import Roster
 from podyard.messages import events as ev
 from podyard.messages.facts import Grant
 from podyard_scheduler.state import BookingRecord
+
+RECOUNT_S = 300
 
 Gap = tuple[Instant, Instant]
 Skipped = Callable[[], list[Gap]]
@@ -33,9 +38,12 @@ def note_outages(
 ) -> Iterator[ev.BookingOutage]:
     """What the journal lacks of a booking whose start has come. Each is applied before the next."""
     outages, latest = booking.outages, int(min(now, booking.end))
-    gaps, has_begun = skipped, booking.began or booking.used
+    gaps = [gap for gap in skipped if gap[1] > outages.counted_to]
+    has_begun = booking.began or booking.used
     if not has_begun and now >= min(booking.start + SMALL_STEP_S, booking.end):
         gaps = [(booking.start, now)]  # No scheduler was there to begin it.
+    elif booking.began and not gaps and now > outages.counted_to + RECOUNT_S + 2 * SMALL_STEP_S:
+        gaps = [(outages.counted_to, now)]
     for gap_start, gap_end in gaps:
         since, until = max(int(gap_start), outages.counted_to), min(int(gap_end), latest)
         if since < until:
@@ -45,6 +53,13 @@ def note_outages(
     if out_now != outages.devices and now < booking.end:
         since = max(latest, outages.counted_to) if has_begun else outages.counted_to
         yield ev.BookingOutage(booking.id, booking.made.org, since, out_now)
+    if outages.counted_to + RECOUNT_S <= now < booking.end:
+        yield ev.BookingOutage(booking.id, booking.made.org, latest, out_now)
+
+
+def moments(booking: BookingRecord) -> tuple[Instant, ...]:
+    """When it must be looked at."""
+    return booking.start, booking.outages.counted_to + RECOUNT_S, booking.end
 
 
 def refund(booking: BookingRecord, now: Instant) -> Iterator[ev.BookingRefunded]:

@@ -29,7 +29,14 @@ from podyard.messages.scheduling import (
 from podyard_scheduler.admission import quota_words
 from podyard_scheduler.admission.quota_terms import Want
 from podyard_scheduler.attempts.stopping import stop
-from podyard_scheduler.bookings.outages import Gap, Skipped, devices_out, note_outages, refund
+from podyard_scheduler.bookings.outages import (
+    Gap,
+    Skipped,
+    devices_out,
+    moments,
+    note_outages,
+    refund,
+)
 from podyard_scheduler.bookings.search import (
     Search,
     affordable,
@@ -174,8 +181,8 @@ class Bookings(Stage):
         for booking in self._live.values() if self._hosts_changed else ():
             if not booking.stopped and now < booking.start and (grant := self._refuge(booking)):
                 yield ev.BookingMoved(booking.id, booking.made.org, grant)
-        moments = (moment for b in self._live.values() for moment in (b.start, b.end))
-        self._due, self._hosts_changed = min((m for m in moments if m > now), default=NEVER), False
+        ahead = (at for booking in self._live.values() for at in moments(booking) if at > now)
+        self._due, self._hosts_changed = min(ahead, default=NEVER), False
 
     def _wind_up(self, booking: BookingRecord) -> Iterator[ev.Event]:
         """At a booking's end, the workers of its running jobs end them of their own accord."""

@@ -119,6 +119,17 @@ def test_a_reboot_within_its_window_is_refunded_once():
     assert charge(yard, booking) == 7
 
 
+@pytest.mark.parametrize(("dead_s", "paid"), [(18 * MINUTE, 7), (3 * HOUR, 2)])
+def test_a_yard_that_is_killed_within_its_window_refunds_from_its_last_count(dead_s, paid):
+    yard = yard_of()
+    booking = yard.book("h100", 0, HOUR)
+    yard.advance(12 * MINUTE)
+    yard.now += dead_s
+    yard.restart_scheduler()
+    yard.advance(HOUR)
+    assert charge(yard, booking) == pytest.approx(paid - 10 * 2 / 60)
+
+
 def test_one_that_the_yard_begins_late_pays_from_then():
     yard = yard_of()
     booking = yard.book("h100", HOUR, HOUR)
