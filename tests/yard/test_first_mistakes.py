@@ -48,6 +48,24 @@ def test_a_backup_leaves_other_files_alone(yard, tmp_path):
         assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("manifest", "is_ours", "flags", "cause"),
+    [
+        ("{}", False, (), "another yard"),
+        ('{"secrets": true}', True, (), "--passphrase-file"),
+        ('{"folders": 2}', True, ("--no-volumes",), "--no-volumes"),
+    ],
+)
+def test_a_backup_replaces_none_that_has_more(yard, tmp_path, manifest, is_ours, flags, cause):
+    key = (yard.home.keys / "operator.seed").read_text() if is_ours else "another"
+    with zipfile.ZipFile(path := tmp_path / "yard.zip", "w") as old:
+        old.writestr("backup.json", manifest)
+        old.writestr("home/keys/operator.seed", key)
+    before = path.read_bytes()
+    assert cause in yard.refusal("admin", "backup", path, *flags)[1]
+    assert path.read_bytes() == before
+
+
 @pytest.mark.heavy
 def test_a_nightly_backup_replaces_the_last_one(own_yard):
     (path := own_yard.folder / "yard.zip").touch()

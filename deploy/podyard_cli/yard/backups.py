@@ -30,7 +30,7 @@ async def backup(
 ) -> None:
     """Write the journal, files, volumes and keys to one secret file. The yard may be running.
 
-    An earlier backup is replaced, but no other file.
+    An earlier backup of this yard is replaced, unless it has parts that the new one would lack.
 
     Example: `podyard admin backup yard.zip --passphrase-file passphrase.txt`
     """
@@ -67,6 +67,10 @@ async def restore(
         output.tell("The backup has no volumes or checkpoints. Any that their root lacks is empty.")
     elif manifest.folders and not manifest.root and member_of(home):
         output.tell(f"Its volumes are in {home.volumes}. Copy that to a shared [volumes] root.")
+    output.tell(
+        "All that came after the backup is undone. Repeat later top-ups, and remove again any user "
+        "or worker that you had removed since: their credentials work once more."
+    )
     output.tell("Start the yard. Jobs that were running run again, and that attempt is free.")
     output.tell("Tell its tenants: `podyard verify` asks them to confirm that it was restored.")
 

@@ -47,7 +47,7 @@ from podyard_launcher.backups.backup_file import (
     PACKS,
     BackupFile,
     Manifest,
-    is_backup,
+    glance_at,
 )
 from podyard_launcher.backups.passphrase import LockedKey
 from podyard_launcher.cluster import membership
@@ -57,6 +57,7 @@ from podyard_launcher.supervision.private_bus import private_bus
 from podyard_launcher.tools.nats_server import Say
 
 _RENEW_S = 2.0
+_FLAWS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ class Options:
 
 async def back_up(home: Home, path: Path, say: Say, options: Options | None = None) -> Manifest:
     """The yard as it was at one entry of its journal. It may be running or stopped."""
-    _spare_other_files(path)
     options = options or Options()
+    _spare_what_would_be_lost(home, path, options)
     if processes.running(home) or membership.member_of(home):
         async with operate(home) as operator, _erasing_paused(operator.bus):
             return await _write(home, operator.bus, path, options, say)
@@ -99,19 +100,30 @@ async def _erasing_paused(bus: Bus) -> AsyncIterator[None]:
         renewing.cancel()
 
 
-def _spare_other_files(path: Path) -> None:
+def _spare_what_would_be_lost(home: Home, path: Path, options: Options) -> None:
     has_content = False
     with suppress(OSError):  # Writing to it will name the cause.
         has_content = path.is_file() and path.stat().st_size > 0
     if not has_content:
         return
     with disk.reading(path) as file:
-        if not is_backup(file):
-            raise PodyardError(
-                Code.BAD_FILE,
-                f"{path} exists and is not a Podyard backup, so it was left as it is. "
-                "Name another file, or remove this one first.",
-            )
+        old = glance_at(file)
+    own_key = home.root / membership.OPERATOR_KEY
+    if old is None:
+        what = "is not a Podyard backup"
+    elif not own_key.exists() or old.operator_key != disk.read_text(own_key):
+        what = "is a backup of another yard"
+    elif old.has_secrets and not options.passphrase:
+        what = "has secrets, which a backup with no --passphrase-file would lack"
+    elif old.has_folders and not options.volumes:
+        what = "has volumes or checkpoints, which a backup with --no-volumes would lack"
+    else:
+        return
+    raise PodyardError(
+        Code.BAD_FILE,
+        f"{path} exists and {what}, so it was left as it is. "
+        "Name another file, or remove this one first.",
+    )
 
 
 async def _write(home: Home, bus: Bus, path: Path, options: Options, say: Say) -> Manifest:
@@ -194,8 +206,11 @@ def _add_folders(archive: zipfile.ZipFile, home: Home, roster: Roster, say: Say)
             archive.open(uncompressed, "w", force_zip64=True) as member,
         ):
             count += 1
-            for line in replicas.pack(folder, member, roster.limits.storage_mib * MIB)[:20]:
-                say(f"Left out of {org}/{name}: {line}")
+            flaws = replicas.pack(folder, member, roster.limits.storage_mib * MIB)
+            for line in flaws[:_FLAWS_NAMED]:
+                say(f"In {org}/{name}, {line}.")
+            if more := flaws[_FLAWS_NAMED:]:
+                say(f"In {org}/{name}, {len(more):,} more were left out or changed.")
     return count
 
 

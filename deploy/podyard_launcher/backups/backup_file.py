@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import msgspec
@@ -43,14 +43,21 @@ class Manifest(msgspec.Struct, frozen=True):
     """Where those lay, unless that was in the home, and the mark there."""
 
 
-def is_backup(file: BinaryIO) -> bool:
-    """Whether it was written as a backup, by any version. Only its manifest is read."""
+class Glance(NamedTuple):
+    operator_key: str
+    has_secrets: bool
+    has_folders: bool
+
+
+def glance_at(file: BinaryIO) -> Glance | None:
+    """None unless it was written as a backup, by any version. Little of it is read."""
     try:
         with ZipFile(file) as archive:
             manifest = msgspec.json.decode(archive.read(MANIFEST), type=dict)
+            key = archive.read(HOME + membership.OPERATOR_KEY).decode()
     except _DAMAGE:
-        return False
-    return {"format", "podyard"} <= manifest.keys()
+        return None
+    return Glance(key, bool(manifest.get("secrets")), bool(manifest.get("folders")))
 
 
 class BackupFile:

@@ -52,16 +52,17 @@ def _copy_some(old: int, new: int) -> int:
 def pack(folder: GuardedFolder, into: IO[bytes], holes_bytes: int) -> list[str]:
     """As a tar archive. A file that is being written is taken as far as it went when it was met.
 
-    Holes are written out as zeros, up to `holes_bytes`. Returns a line on each thing left out.
+    Holes are written out as zeros, up to `holes_bytes`. Returns a line on each thing that was
+    left out, or changed as it was copied.
     """
-    left_out = []
+    flaws = []
     with tarfile.open(fileobj=into, mode="w|", format=tarfile.PAX_FORMAT, bufsize=MIB) as archive:
         for found in members(folder):
             if found.is_too_deep:
-                left_out.append(f"what lies more than {MAX_DEPTH} deep, in {found.path[:80]!a}...")
+                flaws.append(f"{found.path[:80]!a}...: what lies over {MAX_DEPTH} deep is left out")
             holes = max(0, found.stat.st_size - disk_bytes(found.stat))
             if holes > max(holes_bytes, MIB):
-                left_out.append(f"{found.path!a}, which has {format_size(holes)} of holes")
+                flaws.append(f"{found.path!a} is left out, as it has {format_size(holes)} of holes")
                 continue
             holes_bytes -= holes
             member = tarfile.TarInfo(found.path)
@@ -75,9 +76,15 @@ def pack(folder: GuardedFolder, into: IO[bytes], holes_bytes: int) -> list[str]:
                     archive.addfile(member)
                 else:
                     with folder.open(found.path) as file:
-                        member.size = os.fstat(file.fileno()).st_size
+                        member.size = (before := os.fstat(file.fileno())).st_size
                         archive.addfile(member, _Padded(file))
-    return left_out
+                        if _version(os.fstat(file.fileno())) != _version(before):
+                            flaws.append(f"{found.path!a} changed as it was copied, so may be torn")
+    return flaws
+
+
+def _version(found: os.stat_result) -> tuple[int, int]:
+    return found.st_size, found.st_mtime_ns
 
 
 def unpack(archive_file: IO[bytes], folder: GuardedFolder) -> None:
