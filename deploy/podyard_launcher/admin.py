@@ -60,6 +60,16 @@ class Operator:
     async def add_user(self, org: str, user: str, role: Role) -> Path:
         return await self._enrol(api.ADD_USER, Caller(org, user, role))
 
+    async def renew_user(self, org: str, user: str, role: Role | None) -> Path:
+        """New credentials in the place of the old. With no role, the user's stays as it is."""
+        roles = next((each.users for each in await self.orgs() if each.org == org), {})
+        if not (role := role or roles.get(user)):
+            raise PodyardError(
+                Code.NOT_FOUND,
+                f"{org} has no user {user!r}. To bring back one who was removed, give a --role.",
+            )
+        return await self._enrol(api.RENEW_USER, Caller(org, user, role))
+
     async def remove_user(self, org: str, user: str) -> None:
         await self.bus.ask(api.REMOVE_USER, RemoveUser(org, user))
         path = self.home.creds(org, user)

@@ -20,6 +20,7 @@ from podyard.messages.requests import AddCredit, AddUser, Nothing, RemoveUser
 from podyard_billing.identity.orgs import Directory
 from podyard_billing.ledger.accounts import FUNDING, REVENUE, Ledger
 from podyard_billing.ledger.books import Books, tax_paid
+from podyard_billing.ledger.months import Calendar
 from podyard_billing.ledger.postings import Details, Posting, Postings
 from podyard_billing.ledger.sums import Sums
 from podyard_billing.ledger.usage import usage_report
@@ -64,6 +65,7 @@ class Bill(Struct):
 class BillingState(CoreState):
     directory: Directory = field(default_factory=Directory)
     ledger: Ledger = field(default_factory=Ledger)
+    calendar: Calendar = field(default_factory=Calendar)
     buyers: dict[str, Buyer] = {}
     """Of each job that may yet be placed, for its statement lines."""
     instances: dict[str, None] = {}
@@ -74,7 +76,7 @@ class BillingState(CoreState):
     owed: dict[str, None] = {}
     """The bills that await a hold or a charge, in order."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     by_job: ClassVar[dict[str, type]] = {"buyers": Buyer}
 
 
@@ -96,7 +98,7 @@ class Billing(Core[BillingState]):
         super().__init__(state, history)
         self.directory, self.ledger = state.directory, state.ledger
         self._postings, self._sums = Postings(history), Sums(history)
-        self._books = Books(self._postings, self._sums, state.roster)
+        self._books = Books(self._postings, self._sums, state.roster, state.calendar)
         self._refunds = Refunds(
             self.ledger, self._postings, self._books, state.roster, self._is_open
         )
@@ -130,6 +132,8 @@ class Billing(Core[BillingState]):
             self._apply_to_booking(event, at)
         elif isinstance(event, ev.OrgAdded | ev.UserAdded | ev.UserRemoved):
             self.directory.apply(event)
+        elif isinstance(event, ev.FleetDeclared):
+            self.state.calendar.follow(event.fleet.timezone, at)
 
     def _apply_to_bill(self, event: ev.AttemptEvent, at: Instant) -> None:
         bills, owed, bill_id = self.state.bills, self.state.owed, f"{event.job}/{event.attempt}"
@@ -241,6 +245,7 @@ class Billing(Core[BillingState]):
             api.LIST_ORGS: self.list_orgs,
             api.ADD_ORG: self.add_org,
             api.ADD_USER: self.add_user,
+            api.RENEW_USER: self.renew_user,
             api.REMOVE_USER: self.remove_user,
         }
 
@@ -261,8 +266,8 @@ class Billing(Core[BillingState]):
         return self._balance(request.org)
 
     def usage(self, _: Caller, request: GetUsage, now: Instant) -> UsageReport:
-        fleet = self.state.roster.require_fleet()
-        return usage_report(self._sums, self.directory.orgs, fleet, request, now)
+        month, fleet = self._books.month(request.month, now), self.state.roster.require_fleet()
+        return usage_report(self._sums, self.directory.orgs, month, request.by, fleet.currency)
 
     def list_orgs(self, _: Caller, request: Nothing, now: Instant) -> Orgs:
         return Orgs([self._org(org) for org in sorted(self.directory.orgs)])
@@ -274,6 +279,10 @@ class Billing(Core[BillingState]):
 
     def add_user(self, _: Caller, request: AddUser, now: Instant) -> Answer[Org]:
         yield from self.directory.add_user(request)
+        return self._org(request.org)
+
+    def renew_user(self, _: Caller, request: AddUser, now: Instant) -> Answer[Org]:
+        yield from self.directory.renew_user(request)
         return self._org(request.org)
 
     def remove_user(self, _: Caller, request: RemoveUser, now: Instant) -> Answer[Org]:

@@ -21,7 +21,6 @@ from podyard.messages.corrections import Correction, Refund
 from podyard.messages.scheduling import BOOKING_PREFIX
 from podyard_billing.ledger.accounts import Ledger
 from podyard_billing.ledger.books import Books
-from podyard_billing.ledger.months import month_of
 from podyard_billing.ledger.postings import Posting, Postings
 
 _SHORTEST_START = 3
@@ -107,7 +106,7 @@ class Refunds:
                 f"{some_id} has been refunded already: {fleet.currency} {amount}.",
             )
         else:
-            events = [e for postings in left for e in _give_back(postings, request, fleet.timezone)]
+            events = [e for postings in left for e in _give_back(postings, request, self._books)]
             if not events:
                 why = "has been refunded in full" if left[0][0].ticks else "was charged nothing"
                 raise PodyardError(Code.REFUSED, f"{some_id} {why}, so there is nothing to refund.")
@@ -165,12 +164,12 @@ class Refunds:
         return charged
 
 
-def _give_back(postings: list[Posting], request: Refund, timezone: str) -> list[ev.ChargeRefunded]:
+def _give_back(postings: list[Posting], request: Refund, books: Books) -> list[ev.ChargeRefunded]:
     """One event for each attempt and month, since a group's instance is charged every hour."""
     firsts: dict[tuple[int | None, str], Posting] = {}
     paid_ticks = Counter[tuple[int | None, str]]()
     for posting in postings:
-        month = month_of(None, timezone, posting.details.charged_at or posting.at)
+        month = books.month(None, posting.details.charged_at or posting.at)
         part = posting.details.attempt, month.name
         firsts.setdefault(part, posting)
         paid_ticks[part] -= posting.ticks

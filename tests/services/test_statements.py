@@ -17,6 +17,7 @@ from podyard.documents.focus import focus_csv
 from podyard.documents.invoice import invoice_html, invoice_title
 from podyard.documents.statement import statement_csv
 from podyard.messages import api
+from podyard.messages import events as ev
 from virtual_yard import VirtualYard
 
 FLEET = """
@@ -54,6 +55,27 @@ def test_ninety_minutes_of_l4_round_half_up_once():
         assert needed in page
     assert "<Compute>" not in page
     assert "<b>Acme" not in page
+
+
+@pytest.mark.parametrize("early_s", [-5 * 86400, -3600, 3600, 5 * 86400])
+@pytest.mark.parametrize("timezone", ["America/Los_Angeles", "Pacific/Kiritimati"])
+def test_a_new_time_zone_changes_no_month_that_is_over_and_loses_no_charge(timezone, early_s):
+    def run_until(moment):
+        while yard.now < moment:
+            yard.run(60)
+            yard.advance(min(3 * 3600, max(moment - yard.now, 0)))
+
+    yard = VirtualYard(FLEET)
+    end_january(yard, early_s=6 * 86400)
+    run_until(FEBRUARY_BEGINS - early_s)
+    before = yard.ask(api.INVOICE, month=JANUARY)
+    yard.tell(ev.FleetDeclared(parse_fleet(FLEET.replace("Australia/Sydney", timezone), "new")))
+    run_until(FEBRUARY_BEGINS + 6 * 86400)
+    january, february = (yard.ask(api.INVOICE, month=month) for month in (JANUARY, "2027-02"))
+    assert january == before or not before.final
+    assert (january.final, january.end, february.timezone) == (True, february.start, timezone)
+    spent = Decimal(yard.ask(api.BALANCE).spent)
+    assert round(Decimal(january.total_ticks + february.total_ticks) / 360_000, 6) == spent
 
 
 def test_without_an_abn_it_is_no_tax_invoice():

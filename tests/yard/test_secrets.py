@@ -113,3 +113,23 @@ def test_secrets_come_back_from_a_backup_only_with_its_passphrase(own_yard, with
     else:
         assert yard.json("secret", "list") == []
         assert "gone" in yard.cli("rerun", "first", status=125).stderr
+
+
+def test_a_renewed_user_keeps_their_secrets_and_a_removed_ones_name_is_not_reused(yard, tmp_path):
+    org = yard.new_org()
+    creds = yard.json("admin", "user", "add", org, "student")["creds"]
+    old, new = {"PODYARD_CREDS": shutil.copy(creds, tmp_path)}, {"PODYARD_CREDS": creds}
+    yard.cli("secret", "set", "TOKEN", input="value", env=old)
+
+    yard.cli("admin", "user", "renew", org, "student", "--role", "admin")
+    assert "TOKEN" in yard.cli("secret", "list", env=new).stdout
+    assert yard.refusal("balance", env=old, status=1)[0] == "forbidden"
+    yard.cli("admin", "user", "renew", org, "student")
+    yard.cli("quota", "set", "default", "--devices", "2", env=new)  # Only an admin may.
+
+    yard.cli("admin", "user", "remove", org, "student")
+    assert "user renew" in yard.refusal("admin", "user", "add", org, "student", status=1)[1]
+    assert "--role" in yard.refusal("admin", "user", "renew", org, "student", status=1)[1]
+    yard.refusal("admin", "user", "renew", org, "stranger", "--role", "member", status=1)
+    yard.cli("admin", "user", "renew", org, "student", "--role", "member")
+    assert "TOKEN" not in yard.cli("secret", "list", env=new).stdout

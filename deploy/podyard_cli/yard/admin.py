@@ -28,7 +28,7 @@ from podyard_launcher.supervision.log_reader import Line, LogReader
 
 app = App(name="admin")
 org_app = app.command(App(name="org", help="Add and list orgs."))
-user_app = app.command(App(name="user", help="Add and remove an org's users."))
+user_app = app.command(App(name="user", help="Add, renew and remove an org's users."))
 for _command in (machines.worker_app, machines.cluster_app, backups.backup, backups.restore):
     app.command(_command)
 app.command(org_quota, name="quota")
@@ -150,15 +150,35 @@ async def add_user(org: str, name: str, /, *, role: Role = "member", json: Json 
         _show_creds(await operator.add_user(org, name, role), json)
 
 
+@user_app.command(name="renew")
+async def renew_user(
+    org: str,
+    name: str,
+    /,
+    *,
+    role: Annotated[Role | None, Parameter(help="By default, the one that they have.")] = None,
+    json: Json = False,
+) -> None:
+    """Replace a user's credentials, or change their role. They keep their jobs and secrets.
+
+    Given a role, it also brings back a user who was removed.
+
+    Example: `podyard admin user renew acme ci --role admin`
+    """
+    async with operate(Home.locate()) as operator:
+        _show_creds(await operator.renew_user(org, name, role), json)
+
+
 @user_app.command(name="remove")
 async def remove_user(org: str, name: str, /, *, json: Json = False) -> None:
-    """Cut a user off at once, and for ever. Their jobs carry on.
+    """Cut a user off at once, and delete their own secrets. Their jobs carry on.
 
     Example: `podyard admin user remove acme ci`
     """
     async with operate(Home.locate()) as operator:
         await operator.remove_user(org, name)
     output.print_json({"org": org, "removed": name}) if json else output.show(f"Removed {name}.")
+    output.tell("Their credentials no longer work, and any secrets of their own are deleted.")
 
 
 @app.command

@@ -21,6 +21,8 @@ class Members(Struct):
     users: dict[str, User] = {}
     revoked: list[str] = []
     """The public keys of removed users, which the bus must refuse for ever."""
+    ever_removed: set[str] = set()
+    """Jobs and files go by their owner's name, so none of these is given to somebody new."""
 
 
 class Directory(Struct):
@@ -32,6 +34,7 @@ class Directory(Struct):
             members.users[event.user] = User(event.role, event.public_key)
         elif isinstance(event, ev.UserRemoved) and event.user in members.users:
             members.revoked.append(members.users.pop(event.user).public_key)
+            members.ever_removed.add(event.user)
 
     def require(self, org: str) -> Members:
         if org not in self.orgs:
@@ -59,18 +62,42 @@ class Directory(Struct):
                 Code.BAD_REQUEST,
                 f"In quotas, {DEFAULT_USER!r} means everyone. Choose another name.",
             )
+        if existing is None and request.user in self.orgs[request.org].ever_removed:
+            raise PodyardError(
+                Code.ALREADY_EXISTS,
+                f"{request.org} once had a user {request.user!r}, whose jobs and their variables "
+                f"would pass to the new one. Choose another name. If it is the same person, run "
+                f"`podyard admin user renew {request.org} {request.user} --role {request.role}`.",
+            )
         if existing is None:
             yield ev.UserAdded(request.org, request.user, request.role, request.public_key)
         elif existing != User(request.role, request.public_key):
             raise PodyardError(
                 Code.ALREADY_EXISTS,
                 f"{request.org} has a user {request.user!r} already. To give them a new role or "
-                "new credentials, remove them first.",
+                "new credentials, use `podyard admin user renew`.",
             )
 
+    def renew_user(self, request: AddUser) -> Iterator[ev.Event]:
+        """A new key, and perhaps a new role, for somebody who is or was a user."""
+        members = self.require(request.org)
+        existing = members.users.get(request.user)
+        if existing is None and request.user not in members.ever_removed:
+            raise _no_such_user(request.org, request.user, members)
+        if existing and existing.public_key == request.public_key:
+            if existing.role != request.role:
+                raise PodyardError(Code.ALREADY_EXISTS, "A renewal was cut short. Try again.")
+            return
+        if existing:
+            yield ev.UserRemoved(request.org, request.user, renewed=True)
+        yield ev.UserAdded(request.org, request.user, request.role, request.public_key)
+
     def remove_user(self, request: RemoveUser) -> Iterator[ev.Event]:
-        users = self.require(request.org).users
-        if request.user not in users:
-            hint = suggestion(request.user, users)
-            raise PodyardError(Code.NOT_FOUND, f"{request.org} has no user {request.user!r}.{hint}")
+        if request.user not in (members := self.require(request.org)).users:
+            raise _no_such_user(request.org, request.user, members)
         yield ev.UserRemoved(request.org, request.user)
+
+
+def _no_such_user(org: str, user: str, members: Members) -> PodyardError:
+    hint = suggestion(user, members.users)
+    return PodyardError(Code.NOT_FOUND, f"{org} has no user {user!r}.{hint}")

@@ -14,7 +14,7 @@ from podyard.messages.accounts import Invoice, Line, Spending, Spent, Statement
 from podyard.messages.api import Caller
 from podyard.messages.replies import TaxPaid
 from podyard.messages.requests import PAGE_BYTES
-from podyard_billing.ledger.months import Month, month_of
+from podyard_billing.ledger.months import Calendar, Month
 from podyard_billing.ledger.postings import Posting, Postings
 from podyard_billing.ledger.sums import Sums
 
@@ -22,14 +22,15 @@ from podyard_billing.ledger.sums import Sums
 class Books:
     """A charge belongs to the month in which it was posted, so a month that is over stays as is."""
 
-    def __init__(self, postings: Postings, sums: Sums, roster: Roster) -> None:
+    def __init__(self, postings: Postings, sums: Sums, roster: Roster, calendar: Calendar) -> None:
+        self._calendar = calendar
         self._postings, self._sums, self._roster = postings, sums, roster
 
     def post(self, posting: Posting) -> None:
         self._sums.add(posting, at=self._postings.add(posting))
 
     def statement(self, caller: Caller, request: accounts.GetStatement, now: Instant) -> Statement:
-        month = self._month(request.month, now)
+        month = self.month(request.month, now)
         period = self._period(caller.org, month)
         lines: list[Line] = []
         room = PAGE_BYTES
@@ -40,7 +41,7 @@ class Books:
         return Statement(**period, lines=lines)
 
     def invoice(self, caller: Caller, request: accounts.GetInvoice, now: Instant) -> Invoice:
-        month = self._month(request.month, now)
+        month = self.month(request.month, now)
         if month.name < (first := self._first_month(caller.org, now)):
             raise PodyardError(
                 Code.NOT_FOUND,
@@ -54,7 +55,7 @@ class Books:
             if item.tax:
                 taxed[item.tax] += item.amount_ticks
         total = sum(item.amount_ticks for item in items)
-        issued = min(month.end, to_datetime(now)).astimezone(ZoneInfo(period["timezone"]))
+        issued = min(month.end, to_datetime(now)).astimezone(ZoneInfo(month.timezone))
         return Invoice(
             **period,
             issued=issued.date(),
@@ -79,10 +80,11 @@ class Books:
         return Spending(fleet.currency, step_s, steps, self._first_month(caller.org, now))
 
     def _first_month(self, org: str, now: Instant) -> str:
-        return self._month(None, min(self._postings.first_at(org), now)).name
+        return self.month(None, min(self._postings.first_at(org), now)).name
 
-    def _month(self, text: str | None, now: Instant) -> Month:
-        return month_of(text, self._roster.require_fleet().timezone, now)
+    def month(self, text: str | None, now: Instant) -> Month:
+        self._roster.require_fleet()
+        return self._calendar.month(text, now)
 
     def _period(self, org: str, month: Month) -> dict[str, Any]:
         """The fields of a `Period`."""
@@ -91,7 +93,7 @@ class Books:
         return {
             "org": org,
             "month": month.name,
-            "timezone": fleet.timezone,
+            "timezone": month.timezone,
             "start": month.start,
             "end": month.end,
             "final": month.final,

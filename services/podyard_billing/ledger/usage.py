@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from podyard.base.money import format_ticks
-from podyard.base.units import Instant
-from podyard.config.fleet import Fleet
 from podyard.hardware.catalogue import WHOLE
-from podyard.messages.accounts import GetUsage, UsageReport, UsageRow
-from podyard_billing.ledger.months import month_of
+from podyard.messages.accounts import UsageBy, UsageReport, UsageRow
+from podyard_billing.ledger.months import Month
 from podyard_billing.ledger.sums import Sums
 
 
@@ -20,22 +18,21 @@ class _Heading(NamedTuple):
 
 
 def usage_report(
-    sums: Sums, orgs: Iterable[str], fleet: Fleet, request: GetUsage, now: Instant
+    sums: Sums, orgs: Iterable[str], month: Month, by: UsageBy, currency: str
 ) -> UsageReport:
-    month = month_of(request.month, fleet.timezone, now)
     used, charged = Counter[_Heading](), Counter[_Heading]()
     for org in orgs:
         for user, gpu, device_milli_s, ticks in sums.uses(org, *month.span):
             headings = {"org": _Heading(org), "user": _Heading(org, user), "gpu": _Heading(gpu=gpu)}
-            used[headings[request.by]] += device_milli_s
-            charged[headings[request.by]] += ticks
+            used[headings[by]] += device_milli_s
+            charged[headings[by]] += ticks
     largest_first = sorted(used, key=lambda each: (-charged[each], -used[each], each))
     return UsageReport(
         month=month.name,
-        timezone=fleet.timezone,
+        timezone=month.timezone,
         final=month.final,
-        currency=fleet.currency,
-        by=request.by,
+        currency=currency,
+        by=by,
         rows=[_row(each, used[each], charged[each]) for each in largest_first],
         total=_row(_Heading(), used.total(), charged.total()),
     )

@@ -47,7 +47,7 @@ class Secrets(Stage):
 
     @on(ev.UserRemoved)
     def _forget_a_users(self, event: ev.UserRemoved, at: Instant) -> None:
-        for key in list(self._secrets.get(event.org, ())):
+        for key in [] if event.renewed else list(self._secrets.get(event.org, ())):
             if key.startswith(_key(event.user, "")):
                 self._drop(event.org, key)
 

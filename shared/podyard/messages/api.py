@@ -125,6 +125,7 @@ COMPUTE = Endpoint("compute.call", requests.ComputeCall, dict[str, Any], "viewer
 ADD_ORG = Endpoint("orgs.add", requests.AddUser, replies.Org)
 LIST_ORGS = Endpoint("orgs.list", requests.Nothing, replies.Orgs)
 ADD_USER = Endpoint("users.add", requests.AddUser, replies.Org)
+RENEW_USER = Endpoint("users.renew", requests.AddUser, replies.Org)
 REMOVE_USER = Endpoint("users.remove", requests.RemoveUser, replies.Org)
 ADD_CREDIT = Endpoint("credit.add", requests.AddCredit, replies.Balance)
 DEBIT = Endpoint("credit.debit", corrections.Debit, corrections.Correction)

@@ -23,6 +23,8 @@ class UserAdded(Event, frozen=True):
 class UserRemoved(Event, frozen=True):
     org: str
     user: str
+    renewed: bool = False
+    """Only their key goes. The next event adds them again, and they keep all that is theirs."""
 
 
 class CreditAdded(Event, frozen=True):
