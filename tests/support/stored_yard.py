@@ -8,6 +8,7 @@ Run it for each release, and never change a released version's folder.
 import asyncio
 import hashlib
 import json
+import shlex
 import shutil
 import tempfile
 import zipfile
@@ -17,6 +18,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from container_images import docker_archive, layer
 from podyard import __version__
 from podyard.base import disk
 from podyard.bus.credentials import Kind, NKey
@@ -27,6 +29,13 @@ from real_yard import SMALL_FLEET, RealYard, matmul, sleep, until_state
 
 STORED = Path(__file__).parents[1] / "stored"
 ORGS = ("demo", "acme")
+PASSPHRASE = "passphrase.txt"
+SECRET = "not a real token"
+
+SAVES = (
+    "cat $PODYARD_CHECKPOINT/step; echo $STEP > $PODYARD_CHECKPOINT/step; "
+    "echo $STEP ${#TOKEN}; cat /volumes/data/main.py"
+)
 
 FLEET = f"""{SMALL_FLEET}
 [[blocks]]
@@ -64,17 +73,30 @@ async def facts(yard, scratch, months=None):
         async with yard.client(org) as client:
             jobs, files = [job async for job in client.jobs() if job.ended], {}
             instances = [job async for job in client.jobs(instances=True) if job.ended]
-            for job in (job for job in jobs + instances if job.certified):
+            jobs_of_arrays = [
+                job for array in jobs if array.is_array async for job in client.jobs(array=array.id)
+            ]
+            for job in jobs + jobs_of_arrays + instances:
+                if job.is_array or not job.certified:
+                    continue
                 for path in await client.pull(job.id, scratch / job.id):
                     if path.name != "certificate.json":  # Its proof grows with the log.
                         files[path.relative_to(scratch).as_posix()] = disk.digest_of(path)
                 verify_folder(scratch / job.id, trust)
+            for volume in await client.volumes():
+                await client.get_from_volume(volume.name, "/", copy := scratch / org / volume.name)
+                for path in filter(Path.is_file, copy.rglob("*")):
+                    files[path.relative_to(scratch).as_posix()] = disk.digest_of(path)
             months = months or sorted({f"{job.submitted_at:%Y-%m}" for job in jobs})
             told[org] = {
                 "users": users[org],
                 "balance_ticks": (await client.balance()).balance_ticks,
                 "jobs": jobs,
+                "jobs_of_arrays": jobs_of_arrays,
                 "instances": instances,
+                "bookings": [booking async for booking in client.bookings()],
+                "secrets": await client.secrets(),
+                "caps": (await client.quotas()).org_quota.devices,
                 "files": files,
                 "images": await client.images(),
                 "statements": [(await client.statement(month)).lines for month in months],
@@ -120,6 +142,7 @@ async def live_a_little(yard):
         "compute instance-groups managed delete pool --zone=lab-b --quiet",
     ):
         yard.cli(*command.split())
+    do_a_labs_work(yard)
     start = f"{datetime.now(UTC) + timedelta(days=1):%Y-%m-%dT%H:00:00Z}"
     yard.cli("stop", yard.json("book", "--gpu", "l4", "--start", start, "--for", "1h")["id"])
     np.save(yard.folder / "a.npy", np.arange(1600, dtype="float32").reshape(40, 40))
@@ -143,6 +166,30 @@ async def live_a_little(yard):
         await acme.wait(await acme.stop(running.id))
 
 
+def do_a_labs_work(yard):
+    container = docker_archive(yard.folder / "tiny.tar", [layer({"hello": "not a program"})])
+    run = "run --gpu l4 python:base"
+    yard.cli("secret", "set", "TOKEN", input=SECRET)
+    for command in (
+        f"push {container} tiny:1",
+        "admin user renew acme ci --role member",
+        "admin quota demo --devices 4",
+        "admin debit demo 1 --reason mistyped",
+        "volume create data",
+        "volume put data image",
+        "volume put data image/main.py spare.py",
+        "volume rm data spare.py",
+        "volume create unused",
+        "volume remove unused",
+        f"{run} --name saver --secret TOKEN --env STEP=7 --volume data:ro -- sh -c '{SAVES}'",
+        "keep saver",
+        f"{run} --name sweep --array 1-2 -- sh -c 'echo $PODYARD_INDEX > $PODYARD_OUTPUT/index'",
+        f"{run} --name reader --input all=sweep -- sh -c 'cat $PODYARD_INPUT/all/*/index'",
+    ):
+        yard.cli(*shlex.split(command))
+    yard.cli("admin", "refund", yard.json("status", "reader")["id"], "--reason", "a test")
+
+
 def make():
     target = STORED / __version__
     with tempfile.TemporaryDirectory() as folder:
@@ -151,12 +198,14 @@ def make():
             plant_test_keys(yard.home)
             asyncio.run(live_a_little(yard.up(fleet=FLEET)))
             expected = asyncio.run(facts(yard, yard.folder / "pulled"))
-            yard.cli("admin", "backup", "yard.zip")
+            (yard.folder / PASSPHRASE).write_text("a public passphrase, for tests\n")
+            yard.cli("admin", "backup", "yard.zip", "--passphrase-file", PASSPHRASE)
         finally:
             yard.close()
         shutil.rmtree(target, ignore_errors=True)
         with zipfile.ZipFile(yard.folder / "yard.zip") as archive:
             archive.extractall(target / "backup")
+        shutil.copy(yard.folder / PASSPHRASE, target)
     settings = target / "backup" / "home" / "settings.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"fleet_source": None}))
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
