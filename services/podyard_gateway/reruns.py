@@ -40,7 +40,6 @@ class Reruns:
             raise PodyardError(
                 Code.BAD_REQUEST, f"{asked.id} is no command, so it has no checkpoint."
             )
-        _check_inputs(asked, original)
         fields: _Fields = msgspec.to_builtins(original.request)
         fields |= {
             "key": secrets.token_urlsafe(15),
@@ -64,9 +63,16 @@ class Reruns:
         fields.pop("stdin", None)
         if isinstance(task, Command):
             fields["resume"] = asked.id if asked.resume else None
-        names, given = fields.pop("env", {}), _table(_table(asked.changes.get("task")).get("env"))
+        changes = _table(asked.changes.get("task"))
+        names, given = fields.pop("env", {}), _table(changes.get("env"))
         if caller.user != original.user:
-            fields.pop("secrets", None)
+            own_secrets = _list(changes.get("secrets"))
+            _check_given_again(
+                asked.id,
+                original.user,
+                variables=[name for name in names if name not in given],
+                stored=[name for name in fields.pop("secrets", ()) if name not in own_secrets],
+            )
         elif payload and payload.variables and names.keys() - given.keys():
             try:
                 if original.payload_is_gone:
@@ -79,19 +85,15 @@ class Reruns:
         return fields
 
 
-def _check_inputs(asked: Rerun, original: Original) -> None:
-    """It was to have what that job made by succeeding, and not what its failure left."""
-    replaced = _table(_table(asked.changes.get("task")).get("inputs"))
-    however_it_ended = asked.changes.get("after_any")
-    for name, job in original.failed_inputs.items():
-        if name not in replaced and not (
-            isinstance(however_it_ended, list) and job in however_it_ended
-        ):
-            raise PodyardError(
-                Code.BAD_REQUEST,
-                f"Its input {name!r} is from {job}, which did not succeed. Give another job with "
-                f"`--input {name}=JOB`, or take what that one left with `--after-any {job}`.",
-            )
+def _check_given_again(job: str, owner: str, variables: list[str], stored: list[str]) -> None:
+    """These stay with their owner, and a command that lacks them may succeed on its defaults."""
+    options = [f"--env {name}=VALUE" for name in variables] + [f"--secret {s}" for s in stored]
+    if options:
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            f"{job} is {owner}'s, so its variables and secrets do not carry over. "
+            f"Give your own: {', '.join(options)}.",
+        )
 
 
 def _as_part_of(job: str, original: Original, fields: _Fields) -> _Fields:
@@ -127,3 +129,7 @@ def _changed(fields: _Fields, changes: _Fields) -> _Fields:
 
 def _table(value: object) -> _Fields:
     return value if isinstance(value, dict) else {}
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -135,7 +135,7 @@ class SchedulerState(CoreState):
     """These two are by org. A secret is then under `OWNER/NAME`, with no owner if it is shared."""
     tally: Tally = field(default_factory=Tally)
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     by_job: ClassVar[dict[str, type]] = {"jobs.live": JobRecord}
 
     def usage_of(self, job: ev.JobSubmitted) -> Usage:

@@ -168,3 +168,12 @@ def test_a_peer_signs_no_certificate_and_repeats_its_report_until_heard():
     assert [word.certificate for word in attempt.unheard()] == [None]
     feed(attempt, started(reported=True))
     assert attempt.unheard() == []
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"), [(SUCCESS, "Not saved."), (BROKE, "It broke. Not saved.")]
+)
+def test_what_could_not_be_kept_joins_the_reason_and_leaves_the_outcome(ending, reason):
+    attempt = running()
+    feed(attempt, Ran(), Collected(ending, losses=("Not saved.",)))
+    assert (report_of(attempt).outcome, report_of(attempt).reason) == (ending.outcome, reason)

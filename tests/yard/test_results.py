@@ -1,5 +1,6 @@
 """What a job has made is kept, and its owner hears of whatever is not."""
 
+import asyncio
 import random
 from datetime import timedelta
 
@@ -10,7 +11,8 @@ from podyard.base.units import MIB
 from podyard.bus.files import Files
 from podyard_launcher.admin import operate
 from programs import ended, folder_of, run, shell, started
-from real_yard import SMALL_FLEET, new_mark
+from real_yard import PODYARD, SMALL_FLEET, new_mark
+from terminal import Screen
 
 
 @pytest.mark.heavy
@@ -52,19 +54,16 @@ def test_a_folder_runs_as_it_is_and_whatever_stays_behind_is_named(yard, tmp_pat
     script = "sh train.sh; ls -A $PODYARD_INPUT/all; echo weights > model.pt"
     words = "run", "--gpu", "l4", "--input", f"all={folder}", folder, "--", "sh", "-c", script
     done = yard.cli(*words)
-    assert done.stdout.split() == [
-        ".gitignore",
-        "train.sh",
-        ".env",
-        ".gitignore",
-        "data",
-        "train.sh",
-    ]
+    assert done.stdout.split() == [".gitignore", "train.sh", ".gitignore", "data", "train.sh"]
     assert "left out of the image: .env, data/" in done.stderr
+    assert (
+        f"left out of {folder}, as your org could read any credentials there: .env." in done.stderr
+    )
+    assert done.stderr.count("note: With no --limit, it is ended after 1h") == 1
     assert "not kept: 'model.pt'" in done.stderr and "$PODYARD_OUTPUT" in done.stderr
 
     (folder / ".podyardignore").write_text("!.env\n")
-    assert yard.cli(*words).stdout.split()[:4] == [".env", ".gitignore", "data", "train.sh"]
+    assert yard.cli(*words).stdout.split() == [".env", ".gitignore", "data", "train.sh"] * 2
 
 
 async def test_expiry_has_a_date_which_keep_lifts(yard):
@@ -104,12 +103,102 @@ async def test_a_running_jobs_outputs_can_be_pulled_and_its_links_lead_nowhere(y
         folder = tmp_path / "job"
         assert "still running" in yard.cli("pull", job.id, folder).stderr
         pulled = {str(p.relative_to(folder)) for p in folder.rglob("*") if not p.is_dir()}
-        assert pulled == {"job.log", "outputs/runs/loss"}
+        assert pulled == {"job.log", "outputs/runs/loss", ".podyard-pulled.json"}
         await client.pull((await client.wait(await client.stop(job.id))).id, folder)
     yard.cli("verify", folder)
     assert (folder / "outputs/best").read_text() == "w\n"
     (aside,) = tmp_path.glob("job.earlier-*")
     assert (aside / "outputs/runs/loss").read_text() == "0.5\n"
+
+
+async def test_a_pull_moves_aside_what_the_user_changed_and_nothing_else(yard, tmp_path, capsys):
+    script = """
+        cd $PODYARD_OUTPUT; echo 0 > loss; echo same > same; echo job > notes; echo ready
+        trap 'echo 2 > loss; exit' TERM; until test -e /tmp/go; do sleep 0.05; done
+        echo 1 > loss; ln -s loss last; echo again; sleep 100 & wait
+    """
+    folder = folder_of(tmp_path / "job", {"outputs/notes": "made", "outputs/same": "same\n"})
+
+    def set_aside():
+        files = (path for path in tmp_path.glob("job.earlier-*/**/*") if not path.is_dir())
+        return sorted((path.name, path.read_text()) for path in files)
+
+    async with yard.client() as client:
+        job = await started(client, shell(script))
+        await client.pull(job.id, folder)
+        assert "so as not to overwrite it: 'outputs/notes'\n" in capsys.readouterr().err
+        yard.cli("exec", job.id, "--", "touch", "/tmp/go")
+        async for data in client.logs(job.id, follow=True):
+            if b"again" in data:
+                break
+        for _ in range(2):
+            await client.pull(job.id, folder)
+        assert (folder / "outputs/last").read_text() == "1\n"
+        await client.pull((await client.wait(await client.stop(job.id))).id, folder)
+        assert set_aside() == [("notes", "made")]
+
+        (folder / "outputs/loss").write_text("edited")
+        for _ in range(2):
+            await client.pull(job.id, folder)
+    assert set_aside() == [("loss", "edited"), ("notes", "made")]
+    assert len(list(tmp_path.glob("job.earlier-*"))) == 2
+    yard.cli("verify", folder)
+
+
+async def test_what_a_pull_of_many_jobs_moves_aside_is_outside_their_folder(yard, tmp_path):
+    request = shell("echo 1 > $PODYARD_OUTPUT/x", job={"array": "0", "labels": {"run": "a"}})
+    org = yard.new_org()
+    async with yard.client(org) as client:
+        array = await client.wait(await client.submit(request))
+    folder = folder_of(tmp_path / "all", {f"{array.id}/0/outputs/x": "mine"})
+    yard.cli("pull", "--label", "run=a", folder, "--org", org)
+    assert [p.read_text() for p in tmp_path.glob(f"all.earlier-*/{array.id}/0/*/x")] == ["mine"]
+    yard.cli("verify", folder)
+
+
+@pytest.mark.parametrize("array", [None, "0-1"])
+async def test_a_failed_jobs_outputs_are_an_input_only_with_after_any(yard, array):
+    script = "echo half > $PODYARD_OUTPUT/x; test $PODYARD_INDEX = 0"
+    async with yard.client() as client:
+        source = (await client.wait(await client.submit(shell(script, job={"array": array})))).id
+        reader = shell("find $PODYARD_INPUT/d/ -name x | xargs cat", inputs={"d": {"job": source}})
+        with pytest.raises(PodyardError, match=f"may be incomplete.*`--after-any {source}`"):
+            await client.submit(reader)
+        ran = await run(client, reader | {"after_any": [source]})
+        assert ran.text == "half\n" * (2 if array else 1)
+
+
+async def test_the_reason_tells_of_work_left_behind_unless_the_outputs_are_larger(yard):
+    async with yard.client() as client:
+        lost = (await run(client, shell("seq 999 > model.pt; echo > $PODYARD_OUTPUT/log"))).job
+        usual = (await run(client, shell("echo > log; seq 999 > $PODYARD_OUTPUT/model.pt"))).job
+    assert (lost.state, usual.reason) == ("succeeded", None)
+    assert "in its working folder, which is not kept" in lost.reason
+
+
+async def test_a_kept_job_is_freed_only_by_name_and_after_a_question(yard):
+    org = yard.new_org()
+    async with yard.client(org) as client:
+        job = await client.keep((await run(client, shell("echo 1"))).job.id)
+        assert "1 job kept" in yard.cli("storage", "free", "--all", "--org", org).stderr
+        for answer, is_kept in (("n", True), ("y", False)):
+            with Screen(yard, PODYARD, "storage", "free", job.id, "--org", org) as screen:
+                assert f"{job.id} is kept" in screen.expect("Go on?")
+                screen.type(f"{answer}\n")
+                screen.process.wait()
+            assert (await client.get(job.id)).kept == is_kept
+
+
+async def test_resuming_under_a_tag_that_has_moved_is_remarked_on(yard, tmp_path):
+    async with yard.client(yard.new_org()) as client:
+        await client.push(folder_of(tmp_path, {"code": "1"}), "train:v1")
+        first = (await run(client, shell("echo > $PODYARD_CHECKPOINT/x", image="train:v1"))).job
+        same = await client.rerun(first.id, resume=True)
+        await client.push(folder_of(tmp_path, {"code": "2"}), "train:v1")
+        moved = await client.rerun(first.id, resume=True)
+        await asyncio.gather(client.wait(same), client.wait(moved))
+    assert same.notes == []
+    assert f"train:v1 has changed since {first.id} ran" in moved.notes[0]
 
 
 async def test_a_rerun_takes_up_a_copy_of_the_checkpoint_only_if_asked(yard):

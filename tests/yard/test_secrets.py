@@ -74,7 +74,11 @@ async def test_a_secret_is_its_users_alone_unless_it_is_shared(yard):
         with pytest.raises(PodyardError, match="Only one"):
             await two.set_secret("ours", {"B": "x"}, shared=True)
         assert (await run(two, shell("echo $B", secrets=["ours"]))).text == "b\n"
-        assert (await ended(two, await two.rerun(ran.job.id))).text == "--\n"
+        with pytest.raises(PodyardError, match="--env C=VALUE, --secret mine, --secret ours"):
+            await two.rerun(ran.job.id)
+        await two.set_secret("mine", {"A": "x"})
+        given = {"task": {"env": {"C": "z"}, "secrets": ["mine", "ours"]}}
+        assert (await ended(two, await two.rerun(ran.job.id, given))).text == "x-b-z\n"
         assert (await ended(one, await one.rerun(ran.job.id))).text == "a-b-c\n"
 
         await one.free_storage([ran.job.id])

@@ -61,12 +61,12 @@ async def logs(yard: Client, array: Job, follow: bool) -> AsyncIterator[bytes]:
         ends_a_line = data.endswith(b"\n")
 
 
-async def pull(yard: Client, array: Job, folder: Path) -> AsyncIterator[Path]:
+async def pull(yard: Client, array: Job, folder: Path, within: Path) -> AsyncIterator[Path]:
     if live := _count(array, tuple(LIVE)):
         output.tell(f"Jobs of {array.id} that have not ended are left out: {live:,}.")
     done, ended = 0, (array.size or 0) - live
     with output.bars("items") as progress:
-        async for _, paths in yard.pull_array(array.id, folder):
+        async for _, paths in yard.pull_array(array.id, folder, within=within):
             done += 1
             progress("pulled", done, max(done, ended))
             for path in paths:

@@ -172,7 +172,7 @@ async def pull(
         if not job_id or bookings.is_booking(job_id):
             pulling = _pull_each(yard, jobs, folder)
         else:
-            pulling = _pull_one(yard, jobs[0], folder)
+            pulling = _pull_one(yard, jobs[0], folder, within=folder)
         names = [str(path.relative_to(folder)) async for path in pulling]
         if [job.id for job in jobs if not job.is_array] == [job_id]:
             lack = "is still running: these are its files so far, with no certificate"
@@ -225,17 +225,17 @@ async def _pull_each(yard: Client, jobs: list[Job], folder: Path) -> AsyncIterat
         if not (job.ended or job.is_array):
             output.tell(f"{job.id} is still {job.state}, and is left out.")
         elif job.is_array or (await yard.wait(job)).certified:
-            async for path in _pull_one(yard, job, folder / job.id):
+            async for path in _pull_one(yard, job, folder / job.id, within=folder):
                 yield path
 
 
-async def _pull_one(yard: Client, job: Job, folder: Path) -> AsyncIterator[Path]:
+async def _pull_one(yard: Client, job: Job, folder: Path, within: Path) -> AsyncIterator[Path]:
     if job.is_array:
-        async for path in arrays.pull(yard, job, folder):
+        async for path in arrays.pull(yard, job, folder, within):
             yield path
         return
     with output.bars() as progress:
-        paths = await yard.pull(job.id, folder, progress)
+        paths = await yard.pull(job.id, folder, progress, within=within)
     for path in paths:
         yield path
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, tzinfo
 
@@ -120,6 +120,12 @@ def announce(job: Job) -> None:
     output.tell(f"submitted {job.id}")
 
 
+def tell_notes(jobs: Iterable[Job]) -> None:
+    """What the yard said of new jobs, each thing once."""
+    for note in dict.fromkeys(note for job in jobs for note in job.notes):
+        output.tell(f"note: {note}")
+
+
 def show_job(job: Job, zone: tzinfo | None = None) -> None:
     charge = None
     if job.charge is not None:
@@ -166,6 +172,7 @@ def show_job(job: Job, zone: tzinfo | None = None) -> None:
             "expires": f"{local_time(job.expires_at, zone)}, unless `podyard keep {job.id}`"
             if job.expires_at
             else None,
+            "kept": f"until `podyard storage free {job.id}`" if job.kept else None,
             "certificate": f"podyard verify {job.id}" if job.certified else None,
         }
     )

@@ -89,7 +89,7 @@ def rerun(
 ) -> int:
     """Submit a job's request again, with any options changed, and follow it as `run` does.
 
-    A new command may follow `--`. Only its owner's rerun has its variables and secrets.
+    A new command may follow `--`. For a colleague's job, give its variables and secrets again.
     `--booking none` or `--group none` runs it outside the one that it was in.
 
     Example: `podyard rerun job-7k2m9qx4ab --resume --limit 2d`
@@ -117,14 +117,9 @@ def rerun(
         if failed:
             changes = changes | {"array": await rerun_changes.failed_indexes(yard, earlier)}
         try:
-            again = await yard.rerun(earlier.id, changes, resume=resume)
+            return await yard.rerun(earlier.id, changes, resume=resume)
         except PodyardError as refusal:
             raise await rerun_changes.with_a_way_out(yard, refusal, earlier, changes) from None
-        if again.user != earlier.user and earlier.command:
-            output.tell(
-                f"note: {earlier.id} is {earlier.user}'s, so its variables and secrets stay out."
-            )
-        return again
 
     changes = rerun_changes.with_places_left(job.given()) | {"task": task}
     return _start(submit, changes, given, job, org, json)
@@ -156,11 +151,13 @@ def _start(
             await program_options.upload(yard, request["task"], sources)
             if options.detach:
                 job = await submit(yard, request)
+                job_views.tell_notes([job])
                 await bookings.note_cut_limits(yard, [(job, request.get("limit_s"))])
                 output.print_json(job) if json else job_views.show_job(job)
                 return 0
             with following.interruptions() as interruptions:
                 job_views.announce(job := await submit(yard, request))
+                job_views.tell_notes([job])
                 await bookings.note_cut_limits(yard, [(job, request.get("limit_s"))])
                 for forwarder in forwarders:
                     await forwarder.serve(job.id)

@@ -88,7 +88,7 @@ async def remove(
     name: Name,
     /,
     *,
-    shared: Annotated[bool, Parameter(help="The org's, though you have one of that name.")] = False,
+    shared: Annotated[bool, Parameter(help="The org's shared one, and not your own.")] = False,
     org: Org = None,
     json: Json = False,
 ) -> None:

@@ -34,7 +34,7 @@ async def free(
     label: Labels = None,
     uploads: Annotated[bool, Parameter(help="Also every uploaded array and input.")] = False,
     everything: Annotated[
-        bool, Parameter(name="--all", help="The files of every ended job, and every upload.")
+        bool, Parameter(name="--all", help="Every upload, and all ended jobs but kept ones.")
     ] = False,
     yes: Yes = False,
     org: Org = None,
@@ -42,7 +42,8 @@ async def free(
 ) -> None:
     """Delete jobs' outputs, logs and checkpoints before they expire. Their certificates stay.
 
-    A member frees only their own jobs and uploads, and an admin anyone's.
+    A member frees only their own jobs and uploads, and an admin anyone's. A kept job goes only
+    if you name it.
 
     Example: `podyard storage free job-7k2m9qx4ab`
 
@@ -57,32 +58,44 @@ async def free(
         raise PodyardError(Code.BAD_REQUEST, "--all takes no ID and no --label.")
     uploads = uploads or everything
     async with podyard.connect(org) as yard:
-        chosen = [await job_id_of(yard, each) for each in ids]
+        named = [await yard.get(await job_id_of(yard, each)) for each in ids]
+        kept = list(dict.fromkeys(job.id for job in named if job.kept))
+        chosen = [job.id for job in named]
+        warnings = [f"{job} is kept, and this deletes its files." for job in kept]
         if label or uploads:
             me = await yard.whoami()
-            found = await _ended_jobs(yard, me, pairs(label)) if label or everything else []
+            found = await _ended_jobs(yard, me, pairs(label), kept) if label or everything else []
             chosen = list(dict.fromkeys([*chosen, *(job.id for job in found)]))
             if not (chosen or uploads):
                 raise PodyardError(
                     Code.NOT_FOUND,
                     f"No ended job that {me.user} may free matches {' '.join(label or ())}.",
                 )
-            output.confirm(_what_will_go(me, len(chosen), found, uploads), yes=yes)
+            warnings.append(_what_will_go(me, len(chosen), found, uploads))
+        if warnings:
+            output.confirm(" ".join(warnings), yes=yes)
         with output.waiting("freeing"):
-            usage = await yard.free_storage(chosen, uploads=uploads)
+            # Apart, so that a job that has been kept since the question is refused.
+            usage = await yard.free_storage([j for j in chosen if j not in kept], uploads=uploads)
+            if kept:
+                usage = await yard.free_storage(kept, kept=True)
     _show_usage(usage, json)
 
 
-async def _ended_jobs(yard: Client, me: Identity, labels: dict[str, str]) -> list[Job]:
-    """Those that the user may free. It tells of the rest."""
-    jobs = [job async for job in yard.jobs(labels=labels)]
+async def _ended_jobs(
+    yard: Client, me: Identity, labels: dict[str, str], apart_from: list[str]
+) -> list[Job]:
+    """Those that the user may free, and that are not kept. It tells of the rest."""
+    jobs = [job async for job in yard.jobs(labels=labels) if job.id not in apart_from]
     allowed = [job for job in jobs if me.role == "admin" or job.user == me.user]
     ended = [job if job.settled else await yard.wait(job) for job in allowed if job.ended]
     if others := len(jobs) - len(allowed):
         output.tell(f"Left alone: {_jobs(others)} of other users.")
     if live := len(allowed) - len(ended):
         output.tell(f"Left alone: {_jobs(live)} yet to end.")
-    return ended
+    if kept := sum(job.kept for job in ended):
+        output.tell(f"Left alone: {_jobs(kept)} kept. `podyard storage free ID` frees one.")
+    return [job for job in ended if not job.kept]
 
 
 def _what_will_go(me: Identity, count: int, found: list[Job], uploads: bool) -> str:

@@ -61,6 +61,7 @@ async def submit(
             for item, result in zip(items, results, strict=True)
             if isinstance(result, Job) and result.booking
         ]
+        job_views.tell_notes(result for result in results if isinstance(result, Job))
         await bookings.note_cut_limits(yard, asked)
 
     refusals = [result for result in results if isinstance(result, PodyardError)]

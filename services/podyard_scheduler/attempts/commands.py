@@ -61,7 +61,7 @@ class Commands(Stage):
         if self._storage.remains(org, job_id) is None:
             raise PodyardError(Code.EXPIRED, f"The files of {job_id} are gone already.")
         live = self._live.get(job_id)
-        if not live.kept if live else self._storage.expires_at(job_id):
+        if not (live.kept if live else self._storage.has_kept_files(job_id)):
             yield ev.FilesKept(job_id, org, caller.user)
         return self._views.get(caller, request, now)
 

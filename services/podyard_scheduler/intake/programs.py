@@ -14,7 +14,7 @@ from podyard.messages.facts import LIVE, Bundle, Checkpoint, File, Materials, St
 from podyard.messages.tasks import Input, Program
 from podyard_scheduler.storage.catalogue import Storage
 from podyard_scheduler.storage.images import ImageContents
-from podyard_scheduler.storage.remains import Remains
+from podyard_scheduler.storage.remains import Remains, code_of
 from podyard_scheduler.storage.secrets import Secrets
 from podyard_scheduler.storage.volumes import Volumes
 from podyard_scheduler.views.listing import Listing
@@ -69,6 +69,17 @@ class MaterialsReader:
         check_listing(inputs)
         return inputs, {name: each for name, each in bundles.items() if each}
 
+    def writer_with_other_code(self, org: str, task: Program, materials: Materials) -> str | None:
+        """The job whose checkpoint it resumes, if the same image names meant other code then."""
+        if task.resume is None:
+            return None
+        writer, remains = self._writer_of_checkpoint(org, task.resume)
+        if remains is None or remains.code in (None, code_of(materials)):
+            return None
+        earlier = self._listing.original(org, writer).request.task
+        assert isinstance(earlier, Program)
+        return writer if (earlier.image, earlier.base) == (task.image, task.base) else None
+
     def _is_to_come(self, org: str, job_id: str) -> bool:
         lineage = self._listing.lineage(org, job_id)
         if any(len(indexes) > _MAX_GATHERED for _, indexes in lineage):
@@ -102,8 +113,11 @@ class MaterialsReader:
         if source.job is None:
             upload = self._storage.require_upload(org, source.file or source.folder or "")
             return {"": upload.file}, ()
+        however_it_ended = awaits.get(source.job) is False
+        if not however_it_ended:
+            self._check_succeeded(org, source.job)
         if self._listing.indexes_of(org, source.job):
-            return self._gather(org, source.job, awaits.get(source.job) is False), ()
+            return self._gather(org, source.job, however_it_ended), ()
         if split_task_id(source.job) and not self._storage.has_files(org, source.job):
             raise PodyardError(Code.NOT_FOUND, f"{source.job} never ran, or its outputs are gone.")
         remains = self._left_by(org, source.job)
@@ -112,6 +126,18 @@ class MaterialsReader:
             lack = "left no outputs" if remains else "had outputs, but they are gone"
             raise PodyardError(Code.NOT_FOUND, f"{source.job} {lack}.")
         return last.outputs, last.bundles
+
+    def _check_succeeded(self, org: str, job_id: str) -> None:
+        """Otherwise its outputs may be half written, and a job could succeed on them."""
+        if (state := self._listing.state_of(org, job_id)) == State.SUCCEEDED:
+            return
+        is_array = self._listing.indexes_of(org, job_id) is not None
+        what = f"Not every job of {job_id} succeeded" if is_array else f"{job_id} ended as {state}"
+        raise PodyardError(
+            Code.BAD_REQUEST,
+            f"{what}, so its outputs may be incomplete. Rerun it and give the new job as the "
+            f"input, or take what it left with `--after-any {job_id}`.",
+        )
 
     def _gather(self, org: str, array: str, however_it_ended: bool) -> _Files:
         """The outputs of each of its jobs, in a folder that is named by the index."""
@@ -156,8 +182,7 @@ class MaterialsReader:
             if self._left_by(org, job_id) is None:
                 raise PodyardError(Code.EXPIRED, f"The checkpoints of {job_id} are gone.")
             return None
-        while (remains := self._left_by(org, job_id)) and remains.checkpoint_of:
-            job_id = remains.checkpoint_of
+        job_id, remains = self._writer_of_checkpoint(org, job_id)
         if remains is None:
             raise PodyardError(
                 Code.EXPIRED, f"The checkpoint of {job_id} is gone, with its other files."
@@ -172,6 +197,11 @@ class MaterialsReader:
         except PodyardError as refusal:
             raise refusal.at(f"A copy of the checkpoint of {job_id}") from None
         return remains.checkpoint
+
+    def _writer_of_checkpoint(self, org: str, job_id: str) -> tuple[str, Remains | None]:
+        while (remains := self._left_by(org, job_id)) and remains.checkpoint_of:
+            job_id = remains.checkpoint_of
+        return job_id, remains
 
     def _left_by(self, org: str, job_id: str) -> Remains | None:
         job = self._storage.live_job(org, job_id)

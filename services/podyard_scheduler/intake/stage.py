@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -30,6 +30,7 @@ from podyard_scheduler.budget import Budget, Stopwatch
 from podyard_scheduler.intake import checks
 from podyard_scheduler.intake.affordability import check_affordable
 from podyard_scheduler.intake.ids import Ids
+from podyard_scheduler.intake.notes import notes_on
 from podyard_scheduler.intake.offers import Choices
 from podyard_scheduler.intake.programs import MaterialsReader
 from podyard_scheduler.planning.queue import MAX_TEAMS
@@ -48,8 +49,11 @@ _PUT_OFF = PodyardError(Code.UNAVAILABLE, "The batch was too much at once. Send 
 
 _encode = msgspec.json.Encoder().encode
 
-_Taken = JobRecord | Job
-"""A new job, or the one that has its key."""
+
+class _Taken(NamedTuple):
+    job: JobRecord | Job
+    """A new job, or the one that has its key."""
+    notes: list[str]
 
 
 class Intake(Stage):
@@ -126,7 +130,8 @@ class Intake(Stage):
         return Afterwards(partial(self._first_views, results))
 
     def _first_view(self, taken: _Taken) -> Job:
-        return self._views.first(taken) if isinstance(taken, JobRecord) else taken
+        view = self._views.first(taken.job) if isinstance(taken.job, JobRecord) else taken.job
+        return msgspec.structs.replace(view, notes=taken.notes) if taken.notes else view
 
     def _first_views(self, results: list[_Taken | PodyardError]) -> Submitted:
         return Submitted(
@@ -144,7 +149,7 @@ class Intake(Stage):
                     f"The key {request.key!r} belongs to {earlier[0].id}, whose request differs. "
                     "Use another key.",
                 )
-            return earlier[0]
+            return _Taken(earlier[0], notes=[])
 
         checks.check_repeats(request)
         self._check_what_it_completes(org, request)
@@ -174,14 +179,15 @@ class Intake(Stage):
             checks.check_result_size(operands, self._roster)
         check_affordable(self._state, self._quotas, event, choices, request.limit_s, now)
         self._check_the_queue(org, choices, request.preemptible)
+        notes = list(notes_on(event, choices, self._quotas, self._materials))
 
         if payload:
             payload = self._packer.stow_payload(org, job_id, payload)
             event = msgspec.structs.replace(event, payload=payload)
         yield event
-        return self._live[job_id]
+        return _Taken(self._live[job_id], notes)
 
-    def _find_key(self, org: str, key: str) -> tuple[_Taken, bytes] | None:
+    def _find_key(self, org: str, key: str) -> tuple[JobRecord | Job, bytes] | None:
         if live := self._by_key.get((org, key)):
             return live, fingerprint(live.submitted.request, live.submitted.payload)
         return self._views.settled.find_by_key(org, key)

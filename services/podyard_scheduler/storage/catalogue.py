@@ -54,6 +54,9 @@ class Storage(Stage):
     @on(ev.StorageFreed)
     def _free(self, event: ev.StorageFreed, at: Instant) -> None:
         for job in event.jobs:
+            if self.has_kept_files(job):  # The jobs of an array were kept with it, and go with it.
+                update = "UPDATE remains SET since = ? WHERE job BETWEEN ? AND ?"
+                self._db.execute(update, (at, *task_id_range(job)))
             self.free_job(event.org, job)
 
     def free_job(self, org: str, job_id: str) -> None:
@@ -204,9 +207,13 @@ class Storage(Stage):
         return job.kept or (array is not None and array.kept)
 
     def expires_at(self, job_id: str) -> Instant | None:
-        """When a settled job's files go. None if they are kept, or are gone."""
+        """When a settled job's files go. Infinite if they are kept, and None if they are gone."""
         found = self._one("since FROM remains WHERE job = ? AND files NOT NULL", job_id)
-        return self.expiry_from(found[0]) if found and found[0] < math.inf else None
+        return self.expiry_from(found[0]) if found else None
+
+    def has_kept_files(self, job_id: str) -> bool:
+        """Of a job that has settled."""
+        return self.expires_at(job_id) == math.inf
 
     def expiry_from(self, settled_at: Instant) -> Instant:
         return settled_at + self._roster.limits.keep_days * 86400

@@ -42,7 +42,8 @@ class Freeing(Stage):
     def _take_a_step(self, event: ev.ArrayFilesFreed, at: Instant) -> None:
         storage, arrays = self._storage, self._freeing[event.org]
         for job in storage.settled_in_array(event.array, arrays[event.array], event.count):
-            storage.free_job(event.org, job)
+            if not storage.has_kept_files(job):
+                storage.free_job(event.org, job)
         arrays[event.array] = event.through
         if not storage.settled_in_array(event.array, event.through, most=1):
             del arrays[event.array]
@@ -68,6 +69,12 @@ class Freeing(Stage):
             if self._storage.live_job(org, job_id) or self._listing.state_of(org, job_id) in LIVE:
                 raise PodyardError(
                     Code.NOT_FOUND, f"{job_id} has not ended. `podyard wait {job_id}` first."
+                )
+            if self._storage.has_kept_files(job_id) and not request.kept:
+                raise PodyardError(
+                    Code.IN_USE,
+                    f"{job_id} is kept. To delete its files all the same, set `kept` in the "
+                    f"request, or run `podyard storage free {job_id}`.",
                 )
             if reader := self._reader_of(array_or_job(job_id)):
                 raise PodyardError(

@@ -5,7 +5,16 @@ from msgspec import Struct
 
 from podyard.certificates.statement import subjects
 from podyard.domain.lifecycle import JobRecord
-from podyard.messages.facts import Bundle, Checkpoint, File, Gap, Outcome, Report, files_of
+from podyard.messages.facts import (
+    Bundle,
+    Checkpoint,
+    File,
+    Gap,
+    Materials,
+    Outcome,
+    Report,
+    files_of,
+)
 from podyard.messages.tasks import Program
 
 
@@ -42,6 +51,8 @@ class Remains(Struct, array_like=True, omit_defaults=True):
     """Its own, and not one that it was only to start from."""
     checkpoint_of: str | None = None
     """The job whose checkpoint it was to start from, if it has no newer one."""
+    code: str | None = None
+    """What its image stood for, if it can be resumed."""
 
     @classmethod
     def of(cls, job: JobRecord) -> "Remains":
@@ -50,6 +61,8 @@ class Remains(Struct, array_like=True, omit_defaults=True):
             remains.checkpoint = job.checkpoint
         elif job.checkpoint and isinstance(task := job.submitted.request.task, Program):
             remains.checkpoint_of = task.resume
+        if job.submitted.materials and (remains.checkpoint or job.submitted.is_array):
+            remains.code = code_of(job.submitted.materials)
         for attempt in job.attempts:
             others = [attempt.dropped_report, *attempt.peer_reports.values()]
             if (closed := attempt.closed) and closed.ran:
@@ -83,6 +96,11 @@ class Remains(Struct, array_like=True, omit_defaults=True):
         """What it has outside the object store, and so shares with no other job."""
         packed = {(file.pack, file.slot): file.size for file in self.files() if file.pack}
         return sum(packed.values()) + (self.checkpoint.folder_bytes if self.checkpoint else 0)
+
+
+def code_of(materials: Materials) -> str:
+    files = materials.image, materials.container and materials.container.file
+    return " ".join(file.digest for file in files if file)
 
 
 def checkpoint_folder(job: str, attempt: int) -> str:

@@ -92,9 +92,15 @@ class Secrets(Stage):
         return secrets.Secrets(sorted(found, key=lambda each: (each.name, each.shared)))
 
     def _remove(self, caller: Caller, request: RemoveSecret, now: Instant) -> Answer[Done]:
-        secret = self._require(caller.org, None if request.shared else caller.user, request.name)
+        owner = None if request.shared else caller.user
+        secret = self._require(caller.org, owner, request.name)
+        if secret.made.shared and not request.shared:
+            raise PodyardError(
+                Code.NOT_FOUND,
+                f"{caller.user} has no secret {request.name!r} of their own. To remove the one "
+                f"that all of {caller.org} shares, add --shared.",
+            )
         _check_keeper(caller, secret)
-        owner = None if secret.made.shared else caller.user
         yield ev.SecretRemoved(caller.org, request.name, owner, caller.user)
         return Done()
 

@@ -1,6 +1,7 @@
 """What the scheduler keeps out of memory: settled jobs, and bookings that have ended."""
 
 import hashlib
+import math
 import sqlite3
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -39,10 +40,13 @@ def original_of(job: JobRecord) -> Original:
 
 
 def with_expiry(view: bytes, at: Instant | None) -> bytes:
-    """The one part of a settled job's view that can change is its last field."""
-    return (
-        view if at is None else b"%b%b}" % (view.removesuffix(b"null}"), _encode(to_datetime(at)))
-    )
+    """Only the last two fields of a settled job's view can change. `at` is infinite if its files
+    are kept, and None if they are gone."""
+    if at is None:
+        return view
+    if at == math.inf:
+        return view.removesuffix(b'false,"expires_at":null}') + b'true,"expires_at":null}'
+    return b"%b%b}" % (view.removesuffix(b"null}"), _encode(to_datetime(at)))
 
 
 class SettledJobs:

@@ -1,5 +1,6 @@
 """What tenants see of jobs, pools and hosts: in replies, and on their feeds."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -95,7 +96,7 @@ class Views(Stage):
         view = _encode(self._view(job))
         self.settled.add(job, view)
         self._arrays.forget(job)
-        expires_at = None if self._storage.is_kept(job) else self._storage.expiry_from(at)
+        expires_at = math.inf if self._storage.is_kept(job) else self._storage.expiry_from(at)
         self._last_words.append((_subject(job), with_expiry(view, expires_at)))
 
     @property

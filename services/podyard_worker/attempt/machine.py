@@ -111,6 +111,8 @@ class Collected(NamedTuple):
     gap: Gap | None = None
     checkpoint_bytes: int | None = None
     usage: Usage | None = None
+    losses: tuple[str, ...] = ()
+    """Sentences on work that could not be kept. The lead adds its own to the reason."""
 
 
 class Failed(NamedTuple):
@@ -347,11 +349,14 @@ class AttemptMachine:
             usage = Usage.total([usage, peer.usage])
             if ending == SUCCESS:
                 ending = Ending(peer.outcome, peer.reason, peer.exit_code)
+        reason = ending.reason
+        if self.leads and collected.losses:
+            reason = " ".join(filter(None, (reason, *collected.losses)))[: work.MAX_REASON]
         report = Report(
             outcome=ending.outcome,
             ended_at=ended_at,
             run_s=run_s,
-            reason=ending.reason,
+            reason=reason,
             exit_code=ending.exit_code,
             log=collected.log,
             outputs=outputs,

@@ -163,13 +163,13 @@ class KeptAttempt:
                 watch.cancel_scope.cancel()
             ending = self._with_its_cause(ranks.ending)
             await self._close()
-            await self._clear_its_folders()
+            unkept_bytes = await self._clear_its_folders()
         except Exception as error:
             log.error("an attempt broke", job=self.id[0], exc_info=error)
             await self._close()
             cause = f"Its worker failed ({type(error).__name__}); see the yard's logs."
-            ending, run_s = Ending(Outcome.LOST, cause), 0
-        self.ended.set_result(p.Ended(ending, run_s, self.usage()))
+            ending, run_s, unkept_bytes = Ending(Outcome.LOST, cause), 0, 0
+        self.ended.set_result(p.Ended(ending, run_s, self.usage(), unkept_bytes))
         self._record_timer = asyncio.get_running_loop().call_later(
             _RECORD_AFTER_S, self._record_now
         )
@@ -226,16 +226,17 @@ class KeptAttempt:
             return Ending(ending.outcome, reason[-MAX_REASON:], ending.exit_code)
         return ending
 
-    async def _clear_its_folders(self) -> None:
-        """This makes room for storing its outputs."""
+    async def _clear_its_folders(self) -> int:
+        """This makes room for storing its outputs. Returns the size of the work that is lost."""
         image, made_ns = self._plan.layout.given.get("image"), self._ranks.made_ns
         folders = [self._folder.of_rank(number) for number in self._ranks.each]
         work = next(iter(self._ranks.each.values())).sandbox.working_folder
         if not (image or self._plan.layout.container) and all(map(_had_no_work, folders)):
-            return
+            return 0
         clear = partial(leftovers.clear, work=work, image=image, made_ns=made_ns)
         if left := await in_thread(lambda: [file for each in folders for file in clear(each)]):
             self.log.say(leftovers.remark_on(left))
+        return sum(found.stat.st_size for found in left)
 
     async def _close(self) -> None:
         """A command that was entered ends with its sandbox, and its stream is told so."""

@@ -80,6 +80,8 @@ class Ended(_Message, frozen=True):
     """None if every rank succeeded."""
     run_s: float
     usage: Usage | None = None
+    unkept_bytes: int = 0
+    """Of the files that it had made or changed in its working folder."""
 
 
 class Holding(_Message, frozen=True):

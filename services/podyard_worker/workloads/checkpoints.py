@@ -55,6 +55,7 @@ class CheckpointFolder:
         self._saved = None if self._source else dict[str, str]()
         """Each file's version when it last matched the store. None if that is not known."""
         self._memory = DigestMemory("checkpoint", None)
+        self.last_save_failed = False
 
     @property
     def is_shared(self) -> bool:
@@ -152,6 +153,7 @@ class CheckpointFolder:
         except (PodyardError, OSError) as error:
             if isinstance(error, PodyardError) and error.code == Code.FORBIDDEN:
                 raise
+            self.last_save_failed = True
             return None, f"its last checkpoint could not be saved: {error}"
         return None, None
 

@@ -73,7 +73,7 @@ class Outputs:
     flaw: str | None = None
     """Why not all of them could be kept, which fails the job."""
     _stored_bytes: int = 0
-    _all_bytes: int = 0
+    all_bytes: int = 0
 
     async def store(self, ranks: Sequence[RankOutputs]) -> None:
         if not (ranks := [rank for rank in ranks if not _is_plainly_empty(rank.folder / FOLDER)]):
@@ -81,7 +81,7 @@ class Outputs:
         outputs = await in_thread(
             lambda: self._within_bounds([o for r in ranks for o in self._find(r)])
         )
-        self._all_bytes = sum(output.size for output in outputs)
+        self.all_bytes = sum(output.size for output in outputs)
         self._count(0)
         named, others = self._divide(outputs)
         inline_bytes = _MAX_INLINE_BYTES // self.workers
@@ -171,7 +171,7 @@ class Outputs:
 
     def _count(self, more_bytes: int) -> None:
         self._stored_bytes += more_bytes
-        stored, whole = format_size(self._stored_bytes), format_size(self._all_bytes)
+        stored, whole = format_size(self._stored_bytes), format_size(self.all_bytes)
         self.tell(f"Storing its outputs: {stored} of {whole}.")
 
     def _skip(self, name: str, why: str) -> None:

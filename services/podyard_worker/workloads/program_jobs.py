@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 import time
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from types import NoneType
 
@@ -11,7 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError
-from podyard.base.units import MIB
+from podyard.base.units import MIB, format_size
 from podyard.folders.guarded import GuardedFolder
 from podyard.messages.facts import Outcome, Usage
 from podyard.messages.programs import SILENCE_S, OpenStream
@@ -65,6 +66,7 @@ class ProgramJob(Workload):
         self._callers: list[socket.socket] = []
         self._called = asyncio.Event()
         self._usage: Usage | None = None
+        self._unkept_bytes = 0
 
     # Before the start
 
@@ -138,7 +140,7 @@ class ProgramJob(Workload):
                 ended = await self._keepers.ask(request, p.Ended)
                 beside.cancel_scope.cancel()
         ending = await self._planner.loan.explain(ended.ending)
-        self._usage = self.usage(ended.usage)
+        self._usage, self._unkept_bytes = self.usage(ended.usage), ended.unkept_bytes
         return Failed(ending, ended.run_s) if ending else Ran(ended.run_s)
 
     def usage(self, of_its_ranks: Usage | None) -> Usage | None:
@@ -228,7 +230,18 @@ class ProgramJob(Workload):
             gap=whole.gap,
             checkpoint_bytes=checkpoint_bytes,
             usage=self._usage,
+            losses=tuple(self._losses(outputs)),
         )
+
+    def _losses(self, outputs: Outputs) -> Iterator[str]:
+        if self._checkpoint.last_save_failed:
+            yield "Its last checkpoint could not be saved, and its log says why."
+        # Many commands leave a cache or a log there, beside results that are larger and are kept.
+        if isinstance(self.task, Command) and self._unkept_bytes > outputs.all_bytes:
+            yield (
+                f"It left {format_size(self._unkept_bytes)} in its working folder, which is not "
+                "kept. Write results under $PODYARD_OUTPUT."
+            )
 
     async def discard(self) -> None:
         if self._copying:

@@ -21,11 +21,12 @@ from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LISTING_NAME, LOG
 _DAMAGED = OSError, ValueError, KeyError, TypeError, msgspec.DecodeError
 
 
-def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
-    """For a pull that will write these files, by their paths in the folder."""
+def make_room(root: Path, job_id: str, names: Collection[str], within: Path) -> None:
+    """For a pull that will write these files, by their paths in the folder. `within` is `root`,
+    or the folder that holds it with other jobs' folders."""
     if (other := _job_pulled_into(root)) is None:
         if (root / LOG_NAME).exists():  # The job was still running.
-            _move_aside(root, _others(root, (root / OUTPUTS).rglob("*"), names))
+            _move_aside(root, _others(root, (root / OUTPUTS).rglob("*"), names), within)
     elif other != job_id and CERTIFICATE_NAME in names and _may_replace(root, other, job_id, names):
         _clear(root, other, job_id, names)
     elif other != job_id:
@@ -36,6 +37,21 @@ def make_room(root: Path, job_id: str, names: Collection[str]) -> None:
                 f"{root} holds the results of {other}, and its {name!r} would pass for "
                 f"{job_id}'s. Pull into another folder, or remove that one.",
             )
+
+
+def certified_digests(root: Path) -> dict[Path, str]:
+    """Of the files that pulls of ended attempts wrote there."""
+    digests: dict[Path, str] = {}
+    for folder in (*(root / ATTEMPTS).glob("*"), root):
+        if _job_pulled_into(folder):
+            digests |= _digests_in(folder)
+    return digests
+
+
+def folder_beside(folder: Path) -> Path:
+    """A new one, for what a pull moves aside. Inside, it would spoil `podyard verify`."""
+    real = folder.resolve()
+    return Path(tempfile.mkdtemp(prefix=f"{real.name}.earlier-", dir=real.parent))
 
 
 def _may_replace(root: Path, earlier: str, job_id: str, names: Collection[str]) -> bool:
@@ -105,13 +121,13 @@ def _others(root: Path, paths: Iterable[Path], names: Collection[str]) -> list[s
     return [name for path in files if (name := path.relative_to(root).as_posix()) not in names]
 
 
-def _move_aside(root: Path, names: list[str]) -> None:
+def _move_aside(root: Path, names: list[str], within: Path) -> None:
     """The job has deleted these, so this may be the only copy."""
     if not names:
         return
     real = root.resolve()
     try:
-        aside = Path(tempfile.mkdtemp(prefix=f"{real.name}.earlier-", dir=real.parent))
+        aside = folder_beside(within) / root.relative_to(within)
         for name in names:
             os.renames(real / name, aside / name)
     except OSError as error:

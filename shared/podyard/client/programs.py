@@ -98,7 +98,7 @@ class ProgramClient:
             needs = requirements.read_needs(Path(folder), listing.entries)
         except PodyardError as refusal:
             raise refusal.at(folder) from None
-        for note in filter(None, [listing.remark(), *needs.notes]):
+        for note in filter(None, [listing.remark_on_an_image(), *needs.notes]):
             to_stderr(note)
         return await self._upload_archive(listing.entries, progress, str(folder), Path(folder))
 
@@ -118,13 +118,14 @@ class ProgramClient:
     ) -> str:
         """Store a folder, unless the org has it, and return its digest for `{"folder": ...}`.
 
-        Links that leave the folder are followed, and `tell` hears of each outside folder first.
+        Links that leave the folder are followed, and files of credentials are left out. `tell`
+        hears of both first.
         """
         from podyard.folders.listing import list_data
 
         listing = await asyncio.to_thread(list_data, Path(folder))
-        for outside in sorted(listing.outside):
-            tell(f"following links from {folder} into {outside}")
+        for remark in listing.remarks_on_data(Path(folder)):
+            tell(remark)
         return await self._upload_archive(listing.entries, progress, str(folder), Path(folder))
 
     async def upload_tree(
@@ -172,13 +173,17 @@ class ProgramClient:
     async def storage(self) -> Usage:
         return await self._bus.ask(programs.USAGE, Nothing())
 
-    async def free_storage(self, jobs: Iterable[str] = (), *, uploads: bool = False) -> Usage:
+    async def free_storage(
+        self, jobs: Iterable[str] = (), *, uploads: bool = False, kept: bool = False
+    ) -> Usage:
         """Delete the outputs and logs of ended jobs and arrays, and with `uploads` all that this
-        user has uploaded. An admin may name anyone's jobs, and frees all the org's uploads."""
+        user has uploaded. An admin may name anyone's jobs, and frees all the org's uploads.
+        A job that is kept is refused, unless `kept` is true."""
         ids = list(jobs)
         for start in range(0, len(ids) or 1, MAX_FREED):
             batch, is_last = ids[start : start + MAX_FREED], start + MAX_FREED >= len(ids)
-            asked = convert({"jobs": batch, "uploads": uploads and is_last}, FreeStorage)
+            fields = {"jobs": batch, "uploads": uploads and is_last, "kept": kept}
+            asked = convert(fields, FreeStorage)
             usage = await self._bus.ask(programs.FREE_STORAGE, asked)
         while usage.freeing:
             await asyncio.sleep(_FREEING_POLL_S)

@@ -18,6 +18,7 @@ from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard.bus.connection import Bus
 from podyard.client.earlier_pulls import make_room
+from podyard.client.overwriting import sparing_changes
 from podyard.domain.bundles import read_listing
 from podyard.messages import api
 from podyard.messages.facts import (
@@ -170,19 +171,41 @@ async def spread(
 
 
 async def pull(
-    bus: Bus, job_id: str, attempts: Sequence[AttemptFiles], root: Path, progress: Progress | None
+    bus: Bus,
+    job_id: str,
+    attempts: Sequence[AttemptFiles],
+    root: Path,
+    within: Path,
+    progress: Progress | None,
 ) -> list[Path]:
-    names = set[str]()
-    for last in attempts[-1:]:
-        files = chain(last.files, *await bundled_files(bus, job_id, last))
-        names = {CERTIFICATE_NAME, *(file.name for file in files)}
-    await asyncio.to_thread(make_room, root, job_id, names)
+    last = await _files_of(bus, job_id, attempts[-1]) if attempts else {}
+    await asyncio.to_thread(make_room, root, job_id, last, within)
     disk.make_folder(root / OUTPUTS)
     if not attempts:
-        disk.write_bytes(root / LOG_NAME, b"")
+        async with sparing_changes(root, {LOG_NAME: None}, within):
+            disk.write_bytes(root / LOG_NAME, b"")
         return [root / LOG_NAME]
-    written = await pull_earlier(bus, job_id, attempts[:-1], root, progress)
-    return written + await _pull_attempt(bus, job_id, attempts[-1], root, progress)
+    async with sparing_changes(
+        root, last | await earlier_files(bus, job_id, attempts[:-1]), within
+    ):
+        written = await pull_earlier(bus, job_id, attempts[:-1], root, progress)
+        return written + await _pull_attempt(bus, job_id, attempts[-1], root, progress)
+
+
+async def earlier_files(
+    bus: Bus, job_id: str, attempts: Sequence[AttemptFiles]
+) -> dict[str, str | None]:
+    """What `pull_earlier` writes, with the digests that are known."""
+    return {
+        f"{ATTEMPTS}/{each.attempt}/{name}": digest
+        for each in attempts
+        for name, digest in (await _files_of(bus, job_id, each)).items()
+    }
+
+
+async def _files_of(bus: Bus, job_id: str, left: AttemptFiles) -> dict[str, str | None]:
+    files = chain(left.files, *await bundled_files(bus, job_id, left))
+    return {CERTIFICATE_NAME: None, **{file.name: file.digest for file in files}}
 
 
 async def pull_earlier(

@@ -59,8 +59,8 @@ class VolumeClient:
         source, top = Path(local), "/".join(steps(path))
         if source.is_dir() or not source.exists():
             listing = await asyncio.to_thread(list_data, source)
-            for outside in sorted(listing.outside):
-                to_stderr(f"following links from {source} into {outside}")
+            for remark in listing.remarks_on_data(source):
+                to_stderr(remark)
             entries = {posixpath.join(top, each): file for each, file in listing.entries.items()}
             entries |= {top: source.resolve()} if top else {}
         elif not source.is_file():

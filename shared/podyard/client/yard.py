@@ -23,6 +23,7 @@ from podyard.client.arrays import in_order
 from podyard.client.destination import Choices
 from podyard.client.earlier_pulls import make_room
 from podyard.client.notes import to_stderr
+from podyard.client.overwriting import sparing_changes
 from podyard.client.programs import ProgramClient
 from podyard.client.quotas import QuotaClient
 from podyard.client.remote_folders import RemoteFolder, writing_into
@@ -136,7 +137,7 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         self, job_id: str, changes: Mapping[str, Any] | None = None, *, resume: bool = False
     ) -> Job:
         """Submit a job's request again, with any fields changed; with `resume`, from its
-        checkpoint. Only its owner's rerun has its variables and secrets."""
+        checkpoint. For a colleague's job, the changes must give its variables and secrets."""
         keyed = {"key": secrets.token_urlsafe(15), **(changes or {})}
         asked = convert({"id": job_id, "resume": resume, "changes": keyed}, Rerun)
         return await self._bus.ask(api.RERUN, asked)
@@ -268,34 +269,45 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         raise PodyardError(Code.NOT_FOUND, f"{job_id} has no file {name!r}.")
 
     async def pull(
-        self, job_id: str, folder: _Path, progress: Progress | None = None
+        self,
+        job_id: str,
+        folder: _Path,
+        progress: Progress | None = None,
+        *,
+        within: _Path | None = None,
     ) -> list[Path]:
         """Write a job's outputs, log and certificate, and return the files' paths. One that is
-        running has its outputs and log so far, and no certificate. See also `pull_array`."""
+        running has its outputs and log so far, and no certificate. See also `pull_array`.
+
+        A file in the way that no pull wrote is moved to a new folder beside `folder`, or beside
+        `within`, if that is given as a folder that `folder` is in.
+        """
+        root, top = _pull_folders(folder, within)
         if (job := await self.get(job_id)).is_array:
-            return [path async for _, paths in self.pull_array(job_id, folder) for path in paths]
+            pulled = self.pull_array(job_id, root, within=top)
+            return [path async for _, paths in pulled for path in paths]
         if not job.ended:
             try:
-                return await self._pull_so_far(job_id, Path(folder), progress)
+                return await self._pull_so_far(job_id, root, top, progress)
             except PodyardError as error:
                 if error.code != Code.STREAM_CLOSED:  # Else it has ended meanwhile.
                     raise
-        return await self._pull_settled(await self.wait(job), Path(folder), progress)
+        return await self._pull_settled(await self.wait(job), root, top, progress)
 
     async def pull_array(
-        self, array_id: str, folder: _Path
+        self, array_id: str, folder: _Path, *, within: _Path | None = None
     ) -> AsyncIterator[tuple[Job, list[Path]]]:
         """Write `folder/INDEX/` for each job of an array that has run to its end, and yield that
         job with its files' paths. Several are fetched at once."""
-        root = Path(folder)
+        root, top = _pull_folders(folder, within)
         if (root / CERTIFICATE_NAME).exists():
-            make_room(root, array_id, ())
+            make_room(root, array_id, (), top)
 
         async def pull_one(job: Job) -> list[Path]:
             job = job if job.settled else await self.wait(job)
             if not job.certified:
                 return []
-            return await self._pull_settled(job, root / str(job.index), None)
+            return await self._pull_settled(job, root / str(job.index), top, None)
 
         ended = (job async for job in self.jobs(array=array_id) if job.ended and job.attempts)
         async with in_order(ended, pull_one) as pulled:
@@ -303,17 +315,22 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
                 if paths:
                     yield job, paths
 
-    async def _pull_settled(self, job: Job, root: Path, progress: Progress | None) -> list[Path]:
+    async def _pull_settled(
+        self, job: Job, root: Path, within: Path, progress: Progress | None
+    ) -> list[Path]:
         try:
             attempts = (await self._bus.ask(api.LIST_FILES, JobId(job.id))).attempts
         except PodyardError as error:
             if error.code != Code.EXPIRED or not job.certified:
                 raise
-            kept = await transfers.pull_certificate(self._bus, job.id, None, root)
+            async with sparing_changes(root, {CERTIFICATE_NAME: None}, within):
+                kept = await transfers.pull_certificate(self._bus, job.id, None, root)
             raise PodyardError(error.code, f"{error} It is now in {kept}.") from None
-        return await transfers.pull(self._bus, job.id, attempts, root, progress)
+        return await transfers.pull(self._bus, job.id, attempts, root, within, progress)
 
-    async def _pull_so_far(self, job_id: str, root: Path, progress: Progress | None) -> list[Path]:
+    async def _pull_so_far(
+        self, job_id: str, root: Path, within: Path, progress: Progress | None
+    ) -> list[Path]:
         asks = (
             partial(self._bus.ask, folders.LIST_OUTPUTS),
             partial(self._bus.ask, folders.READ_OUTPUT),
@@ -325,19 +342,23 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
             found = [entry async for entry in remote.entries(deep=True) if entry.kind != "folder"]
             rank = remote.rank if remote.ranks > 1 else None
             ranks.append((remote, {output_name(rank, each.path): each for each in found}))
-        make_room(root, job_id, {f"{OUTPUTS}/{name}" for _, places in ranks for name in places})
+        outputs = [f"{OUTPUTS}/{name}" for _, places in ranks for name in places]
+        make_room(root, job_id, set(outputs), within)
 
         earlier = (await self._bus.ask(api.LIST_FILES, JobId(job_id))).attempts
-        written = await transfers.pull_earlier(self._bus, job_id, earlier, root, progress)
-        for remote, places in ranks:
-            with writing_into(root / OUTPUTS) as folder:
-                copied = await remote.copy(places, folder, show)
-            written += (root / OUTPUTS / name for name in copied)
-            for note in remote.notes:
-                to_stderr(note)
-        with disk.replacing(root / LOG_NAME) as log:
-            async for data in self.logs(job_id):
-                log.write(data)
+        incoming = await transfers.earlier_files(self._bus, job_id, earlier)
+        incoming |= dict.fromkeys([*outputs, LOG_NAME])
+        async with sparing_changes(root, incoming, within, is_running=True):
+            written = await transfers.pull_earlier(self._bus, job_id, earlier, root, progress)
+            for remote, places in ranks:
+                with writing_into(root / OUTPUTS) as folder:
+                    copied = await remote.copy(places, folder, show)
+                written += (root / OUTPUTS / name for name in copied)
+                for note in remote.notes:
+                    to_stderr(note)
+            with disk.replacing(root / LOG_NAME) as log:
+                async for data in self.logs(job_id):
+                    log.write(data)
         return [*written, root / LOG_NAME]
 
     async def logs(self, job_id: str, *, follow: bool = False) -> AsyncIterator[bytes]:
@@ -435,3 +456,10 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
                 f"The credentials in {creds} are for the org {holder.org!r}, not {org!r}. Name no "
                 "org (--org, PODYARD_ORG), or give that org's credentials (PODYARD_CREDS).",
             )
+
+
+def _pull_folders(folder: _Path, within: _Path | None) -> tuple[Path, Path]:
+    root, top = Path(folder), Path(folder if within is None else within)
+    if not root.is_relative_to(top):
+        raise PodyardError(Code.BAD_REQUEST, f"{root} is not within {top}.")
+    return root, top

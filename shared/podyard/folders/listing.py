@@ -1,7 +1,6 @@
 """What a folder on the user's machine holds, as an image or as an input."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from podyard.base.errors import Code, PodyardError
 from podyard.folders import ignore_rules
 from podyard.folders.archives import MAX_DEPTH, MAX_FILES, unreadable
+from podyard.folders.credential_files import holds_credentials
 from podyard.folders.ignore_rules import Rule
 
 IGNORE_FILE = ".podyardignore"
@@ -19,7 +19,6 @@ Skips = Callable[[str, bool], bool]
 _NAMED = 12
 _GIT_IGNORE_FILE, _GIT_EXCLUDE_FILE = ".gitignore", ".git/info/exclude"
 _IGNORED_UNLESS_NAMED = (".git", ".venv", "__pycache__", IGNORE_FILE)
-_MAY_HOLD_SECRETS = re.compile(r"\.env(rc|\.(?!(example|sample|template|dist)\Z).*)?")
 
 
 @dataclass
@@ -28,32 +27,51 @@ class Listing:
     """Each file, link and folder, by its path in the archive."""
     outside: set[Path] = field(default_factory=set)
     """The other folders into which links were followed."""
-    left_out: list[str] = field(default_factory=list)
-    """What stays behind though no `.podyardignore` lists it, and which its owner might miss."""
+    credentials: list[str] = field(default_factory=list)
+    """What stays behind as it may hold credentials."""
+    ignored_by_git: list[str] = field(default_factory=list)
+    """What else stays behind though no `.podyardignore` lists it, which its owner might miss."""
 
-    def remark(self) -> str | None:
-        if not self.left_out:
+    def remark_on_an_image(self) -> str | None:
+        if not (left_out := self.credentials + self.ignored_by_git):
             return None
-        names = ", ".join(ascii(name)[1:-1] for name in self.left_out[:_NAMED])
-        more = f" and {len(self.left_out) - _NAMED:,} more" if self.left_out[_NAMED:] else ""
         return (
-            f"left out of the image: {names}{more}. A {IGNORE_FILE} takes the place of "
-            f"{_GIT_IGNORE_FILE}, and the line `!.env` in it sends that file too."
+            f"left out of the image: {_some_of(left_out)}. A {IGNORE_FILE} takes the place of "
+            f"{_GIT_IGNORE_FILE}, and {self._way_in()}."
         )
+
+    def remarks_on_data(self, folder: Path) -> list[str]:
+        remarks = [f"following links from {folder} into {each}" for each in sorted(self.outside)]
+        if self.credentials:
+            remarks.append(
+                f"left out of {folder}, as your org could read any credentials there: "
+                f"{_some_of(self.credentials)}. With a {IGNORE_FILE}, {self._way_in()}."
+            )
+        return remarks
+
+    def _way_in(self) -> str:
+        name = Path(self.credentials[0]).name if self.credentials else ".env"
+        return f"the line `!{_printable(name)}` in it sends that too"
+
+
+def _some_of(paths: list[str]) -> str:
+    more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
+    return ", ".join(map(_printable, paths[:_NAMED])) + more
+
+
+def _printable(path: str) -> str:
+    return ascii(path)[1:-1]
 
 
 def list_image(folder: Path) -> Listing:
-    """Colleagues can read an image, so `.env` stays behind. With no `.podyardignore` at the top,
-    so does what git ignores. A link that leaves the folder is refused."""
+    """Credentials stay behind. With no `.podyardignore` at the top, so does what git ignores.
+    A link that leaves the folder is refused."""
     return _list(folder, is_image=True)
 
 
-def may_hold_secrets(path: str) -> bool:
-    return bool(_MAY_HOLD_SECRETS.fullmatch(path.rpartition("/")[2]))
-
-
 def list_data(folder: Path, skips: Skips | None = None) -> Listing:
-    """For an input or a volume, whose files git usually ignores. Links are followed out of it."""
+    """For an input or a volume, whose files git usually ignores. Credentials stay behind, and
+    links are followed out of it."""
     return _list(folder, is_image=False, skips=skips)
 
 
@@ -68,7 +86,6 @@ def _list(folder: Path, *, is_image: bool, skips: Skips | None = None) -> Listin
         raise unreadable(error) from None
     outside = walk.found.outside
     walk.found.outside = {each for each in outside if outside.isdisjoint(each.parents)}
-    walk.found.left_out.sort(key=lambda path: not may_hold_secrets(path))
     return walk.found
 
 
@@ -76,8 +93,10 @@ class _Walk:
     def __init__(self, folder: Path, is_image: bool, skips: Skips | None) -> None:
         self.found, self._skips = Listing(), skips
         self._folder, self._root = folder, folder.resolve()
-        self._is_image, self._follow_links = is_image, not is_image
+        self._follow_links = not is_image
         self._asks_git = is_image and not (folder / IGNORE_FILE).is_file()
+        self._let_in: tuple[str, ...] = ()
+        """The folders of credentials that a rule names, and that so go with all that they hold."""
 
     def visit(
         self, here: Path, prefix: str, rules: list[Rule], followed_from: tuple[Path, ...]
@@ -95,7 +114,7 @@ class _Walk:
             leaves = child.is_symlink() and (bool(links) or not self._stays_inside(path))
             follows = leaves and self._follow_links
             is_folder = path.is_dir() if follows else child.is_dir(follow_symlinks=False)
-            if self._leaves_out(rules, name, is_folder):
+            if self._leaves_out(rules, name, is_folder, follows):
                 continue
             if leaves:
                 links = (*links, here.resolve())
@@ -104,7 +123,7 @@ class _Walk:
             if is_folder:
                 self.visit(path, f"{name}/", rules, links)
 
-    def _leaves_out(self, rules: list[Rule], path: str, is_folder: bool) -> bool:
+    def _leaves_out(self, rules: list[Rule], path: str, is_folder: bool, follows: bool) -> bool:
         if self._skips and self._skips(path, is_folder):
             return True
         name, ignored = path.rpartition("/")[2], ignore_rules.is_ignored(rules, path, is_folder)
@@ -112,11 +131,23 @@ class _Walk:
             return ignored or not ignore_rules.is_kept_by_name(rules, path, is_folder)
         if ignored and not self._asks_git:
             return True
-        if self._is_image and not is_folder and _MAY_HOLD_SECRETS.fullmatch(name):
-            ignored |= self._asks_git or not ignore_rules.is_kept_by_name(rules, path, is_folder)
+        shown = path + "/" * is_folder
+        if self._holds_credentials(path, is_folder, follows):
+            if self._asks_git or not ignore_rules.is_kept_by_name(rules, path, is_folder):
+                self.found.credentials.append(shown)
+                return True
+            self._let_in += (f"{path}/",)
         if ignored:
-            self.found.left_out.append(path + "/" * is_folder)
+            self.found.ignored_by_git.append(shown)
         return ignored
+
+    def _holds_credentials(self, path: str, is_folder: bool, follows: bool) -> bool:
+        if path.startswith(self._let_in):
+            return False
+        places = [self._root / path]
+        if follows:
+            places.append(Path(os.path.realpath(places[0])))
+        return any(holds_credentials(place, is_folder) for place in places)
 
     def _add(self, name: str, path: Path) -> None:
         if len(self.found.entries) == MAX_FILES:

@@ -68,6 +68,8 @@ class FreeStorage(Strict, frozen=True):
 
     jobs: Annotated[tuple[_Text, ...], Meta(max_length=MAX_FREED)] = ()
     uploads: bool = False
+    kept: bool = False
+    """The jobs may be kept ones. A job that was kept on its own never goes with its array."""
 
 
 class Usage(Reply, frozen=True):

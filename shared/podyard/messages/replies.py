@@ -129,10 +129,14 @@ class Job(Reply, frozen=True, kw_only=True):
     """Only an array has these: how many jobs it has, and how many of them are in each state."""
     history: list[EndedAttempt] = []
     """Of a job that has been sent back to the queue: its last attempts, oldest first."""
+    notes: list[str] = []
+    """Only in the reply to its submission: the defaults that its owner may not expect."""
+    kept: bool = False
+    """It has settled, and its files do not expire."""
     expires_at: datetime | None = None
     """When its files go. None until it has settled, and once they are kept or freed.
 
-    It must be the last field: the scheduler writes it over the end of an encoded job."""
+    These must be the last two fields: the scheduler writes them over the end of an encoded job."""
 
     @property
     def ended(self) -> bool:

@@ -68,23 +68,19 @@ def merged(layers: Iterable[Mapping[str, Path]]) -> dict[str, Path]:
 
 def _listed(folder: Path, place: str, ignore: Predicate) -> dict[str, Path]:
     from podyard.client.notes import to_stderr
-    from podyard.folders.listing import list_data, may_hold_secrets
+    from podyard.folders.listing import list_data
 
     def skips(name: str, is_folder: bool) -> bool:
         if is_folder:
             return isinstance(ignore, FilePatternMatcher) and ignore.takes_all_of(Path(name))
         try:
-            if ignore(Path(name)):
-                return True
+            return bool(ignore(Path(name)))
         except Exception as error:
             raise InvalidError(f"The ignore= for {folder} raised {error!r} on {name}.") from None
-        if is_secret := may_hold_secrets(name):
-            to_stderr(f"left out of the image: {folder / name}. Secret.from_dotenv can send it.")
-        return is_secret
 
     listing = list_data(folder, skips)
-    for outside in sorted(listing.outside):
-        to_stderr(f"following links from {folder} into {outside}")
+    for remark in listing.remarks_on_data(folder):
+        to_stderr(remark)
     entries = {
         posixpath.join(place, name): path
         for name, path in listing.entries.items()

@@ -52,8 +52,8 @@ class BatchUpload:
             listing = list_data(folder, lambda _, is_folder: is_folder and not recursive)
         except PodyardError as refusal:
             raise values.as_exception(refusal) from None
-        for outside in sorted(listing.outside):
-            to_stderr(f"following links from {folder} into {outside}")
+        for remark in listing.remarks_on_data(folder):
+            to_stderr(remark)
         self._entries |= {posixpath.join(top, k): path for k, path in listing.entries.items()}
 
     def __enter__(self) -> Self:

@@ -250,3 +250,32 @@ def test_an_array_that_has_not_ended_is_not_freed(yard):
     with pytest.raises(PodyardError, match="has no job"):
         yard.ask(programs.FREE_STORAGE, jobs=[f"{array}_1000"])
     assert has_files(yard, f"{array}_0")
+
+
+def test_a_shared_secret_goes_only_when_it_is_named_as_shared(yard):
+    for shared in (True, False):
+        ask(yard, ANA, secrets.SET, name="hub", variables={"TOKEN": "a"}, shared=shared)
+    ask(yard, ANA, secrets.REMOVE, name="hub")
+    for caller in (ANA, ADMIN):
+        with pytest.raises(PodyardError, match="add --shared"):
+            ask(yard, caller, secrets.REMOVE, name="hub")
+    assert [each.shared for each in ask(yard, BEN, secrets.LIST).secrets] == [True]
+
+
+def test_what_is_kept_is_freed_only_by_its_own_id_and_on_purpose(yard):
+    def have_files(array):
+        jobs = [yard.job(each) for each in (array, f"{array}_0", f"{array}_1")]
+        return [job.kept or job.expires_at is not None for job in jobs]
+
+    whole, in_part = run(yard, ANA, array="0-1"), run(yard, ANA, array="0-1")
+    yard.advance(10)
+    for job in (whole, f"{in_part}_1"):
+        assert ask(yard, ANA, api.KEEP, id=job).kept
+        with pytest.raises(PodyardError, match=f"{job} is kept"):
+            ask(yard, ANA, programs.FREE_STORAGE, jobs=[in_part, job])
+    assert have_files(whole) == have_files(in_part) == [True, True, True]
+
+    ask(yard, ANA, programs.FREE_STORAGE, jobs=[whole, in_part], kept=True)
+    assert (have_files(whole), have_files(in_part)) == ([False] * 3, [False, False, True])
+    ask(yard, ANA, programs.FREE_STORAGE, jobs=[f"{in_part}_1"], kept=True)
+    assert have_files(in_part) == [False] * 3
