@@ -40,6 +40,7 @@ class Reruns:
             raise PodyardError(
                 Code.BAD_REQUEST, f"{asked.id} is no command, so it has no checkpoint."
             )
+        _check_inputs(asked, original)
         fields: _Fields = msgspec.to_builtins(original.request)
         fields |= {
             "key": secrets.token_urlsafe(15),
@@ -83,6 +84,19 @@ class Reruns:
                     lost.code, f"{asked.id}: {lost} Give them again: {', '.join(names)}."
                 ) from None
         return fields
+
+
+def _check_inputs(asked: Rerun, original: Original) -> None:
+    """It was to have what that job made by succeeding, and not what its failure left."""
+    replaced = _table(_table(asked.changes.get("task")).get("inputs"))
+    however_it_ended = _list(asked.changes.get("after_any"))
+    for name, job in original.failed_inputs.items():
+        if name not in replaced and job not in however_it_ended:
+            raise PodyardError(
+                Code.BAD_REQUEST,
+                f"Its input {name!r} is from {job}, which did not succeed. Give another job with "
+                f"`--input {name}=JOB`, or take what that one left with `--after-any {job}`.",
+            )
 
 
 def _check_given_again(job: str, owner: str, variables: list[str], stored: list[str]) -> None:

@@ -252,7 +252,7 @@ def test_a_mended_sweep_resumes_and_is_reduced_whole_and_never_from_what_failed(
     reduce = run("--input", "all=s", script="cat $PODYARD_INPUT/all/*/tries")
     yard.cli("stop", gate, *org)
     yard.json("wait", first, reduce, *org, status=1)
-    assert f"Not every job of {first} succeeded" in yard.refusal("rerun", reduce, *org)[1]
+    assert "did not succeed. Give another job" in yard.refusal("rerun", reduce, *org)[1]
 
     assert yard.json("rerun", "s_1", "--resume", *org)["states"] == {"succeeded": 1}
     refusal = yard.refusal("rerun", reduce, "--input", "all=s", *org, status=125)[1]

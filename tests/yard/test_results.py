@@ -157,14 +157,15 @@ async def test_what_a_pull_of_many_jobs_moves_aside_is_outside_their_folder(yard
 
 
 @pytest.mark.parametrize("array", [None, "0-1"])
-async def test_a_failed_jobs_outputs_are_an_input_only_with_after_any(yard, array):
+async def test_a_failed_jobs_outputs_are_an_input_with_a_warning(yard, array):
     script = "echo half > $PODYARD_OUTPUT/x; test $PODYARD_INDEX = 0"
     async with yard.client() as client:
         source = (await client.wait(await client.submit(shell(script, job={"array": array})))).id
         reader = shell("find $PODYARD_INPUT/d/ -name x | xargs cat", inputs={"d": {"job": source}})
-        with pytest.raises(PodyardError, match=f"may be incomplete.*`--after-any {source}`"):
-            await client.submit(reader)
-        ran = await run(client, reader | {"after_any": [source]})
+        (note,) = (job := await client.submit(reader)).notes
+        assert f"{source} did not succeed" in note
+        assert (await client.submit(reader | {"after_any": [source]})).notes == []
+        ran = await ended(client, job)
         assert ran.text == "half\n" * (2 if array else 1)
 
 

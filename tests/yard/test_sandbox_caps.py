@@ -206,9 +206,8 @@ async def test_an_org_over_its_quota_is_refused_until_it_frees_some(tight, tmp_p
 
         assert (await client.free_storage([job.id])).outputs == 0
         assert (await run(client, command("true"))).job.state == "succeeded"
-        reader = command("true", inputs={"x": {"job": job.id}}, job={"after_any": [job.id]})
         with pytest.raises(PodyardError, match="had outputs, but they are gone"):
-            await client.submit(reader)
+            await client.submit(command("true", inputs={"x": {"job": job.id}}))
         await client.remove_image("big:v1")
         assert (await client.storage()).used > 3 * MIB
         await client.remove_image("big:v2")

@@ -27,6 +27,9 @@ def notes_on(
         )
     if not task.each_host and any(offer.hosts > 1 for offer in choices.offers):
         yield "It has several hosts, but runs only on the first. --each-host runs it on them all."
+    for source in reader.failed_sources(job.org, task):
+        if job.awaits.get(source, True):  # Unless it takes them however that ended.
+            yield f"Its input {source} did not succeed, so those outputs may be incomplete."
     if writer := reader.writer_with_other_code(job.org, task, job.materials):
         yield (
             f"Its image {task.image} has changed since {writer} ran, so it resumes that "

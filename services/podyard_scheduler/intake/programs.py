@@ -69,6 +69,12 @@ class MaterialsReader:
         check_listing(inputs)
         return inputs, {name: each for name, each in bundles.items() if each}
 
+    def failed_sources(self, org: str, task: Program) -> list[str]:
+        """The jobs among its inputs that have ended, and did not succeed."""
+        jobs = sorted({source.job for source in task.inputs.values() if source.job})
+        sound = LIVE | {State.SUCCEEDED}
+        return [job for job in jobs if self._listing.state_of(org, job) not in sound]
+
     def writer_with_other_code(self, org: str, task: Program, materials: Materials) -> str | None:
         """The job whose checkpoint it resumes, if the same image names meant other code then."""
         if task.resume is None:
@@ -113,11 +119,8 @@ class MaterialsReader:
         if source.job is None:
             upload = self._storage.require_upload(org, source.file or source.folder or "")
             return {"": upload.file}, ()
-        however_it_ended = awaits.get(source.job) is False
-        if not however_it_ended:
-            self._check_succeeded(org, source.job)
         if self._listing.indexes_of(org, source.job):
-            return self._gather(org, source.job, however_it_ended), ()
+            return self._gather(org, source.job, awaits.get(source.job) is False), ()
         if split_task_id(source.job) and not self._storage.has_files(org, source.job):
             raise PodyardError(Code.NOT_FOUND, f"{source.job} never ran, or its outputs are gone.")
         remains = self._left_by(org, source.job)
@@ -126,18 +129,6 @@ class MaterialsReader:
             lack = "left no outputs" if remains else "had outputs, but they are gone"
             raise PodyardError(Code.NOT_FOUND, f"{source.job} {lack}.")
         return last.outputs, last.bundles
-
-    def _check_succeeded(self, org: str, job_id: str) -> None:
-        """Otherwise its outputs may be half written, and a job could succeed on them."""
-        if (state := self._listing.state_of(org, job_id)) == State.SUCCEEDED:
-            return
-        is_array = self._listing.indexes_of(org, job_id) is not None
-        what = f"Not every job of {job_id} succeeded" if is_array else f"{job_id} ended as {state}"
-        raise PodyardError(
-            Code.BAD_REQUEST,
-            f"{what}, so its outputs may be incomplete. Rerun it and give the new job as the "
-            f"input, or take what it left with `--after-any {job_id}`.",
-        )
 
     def _gather(self, org: str, array: str, however_it_ended: bool) -> _Files:
         """The outputs of each of its jobs, in a folder that is named by the index."""

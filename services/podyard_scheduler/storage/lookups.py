@@ -136,8 +136,16 @@ class Lookups(Stage):
         if parts := split_task_id(request.job):
             original = replace(original, request=replace(original.request, array=str(parts[1])))
         has_files = self._storage.has_files(request.org, array_or_job(request.job))
+        task = original.request.task
+        failed = {
+            name: source.job
+            for name, source in (task.inputs.items() if isinstance(task, Program) else ())
+            if source.job
+            and original.awaits.get(source.job)
+            and self._listing.state_of(request.org, source.job) not in LIVE | {State.SUCCEEDED}
+        }
         newest = self._listing.newest_of(request.org, array_or_job(request.job))
-        return replace(original, payload_is_gone=not has_files, newest=newest)
+        return replace(original, payload_is_gone=not has_files, failed_inputs=failed, newest=newest)
 
     def _salt(self, caller: Caller, request: JobId, now: Instant) -> Salt:
         original = self._listing.original(caller.org, request.id)
