@@ -55,7 +55,8 @@ for epoch in range(1, EPOCHS + 1):
     for batch in rng.permutation(train).reshape(-1, MICRO_BATCHES, BATCH // MICRO_BATCHES):
         totals = gradients(batch[0])
         for rows in batch[1:]:
-            totals = [pod.map(np.add, *pair) for pair in zip(totals, gradients(rows), strict=True)]
+            pairs = zip(totals, gradients(rows), strict=True)
+            totals = [pod.map(np.add, *pair, linear=True) for pair in pairs]
         weights = [
             pod.map(lambda w, g: w - RATE * g, weight, pod.all_reduce(total, "data"))
             for weight, total in zip(weights, totals, strict=True)

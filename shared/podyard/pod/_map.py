@@ -12,7 +12,8 @@ from podyard.hardware.plans import Split
 from podyard.pod._base_array import Array, BaseArray, mesh_of
 from podyard.pod._devices import Buffer
 from podyard.pod._dtypes import is_numeric
-from podyard.pod._layout import Axes, Layout
+from podyard.pod._layout import Axes, Grid, Layout
+from podyard.pod._map_checks import check_alignment, check_terms
 
 Sharding = tuple[Axes, ...]
 
@@ -22,16 +23,23 @@ def map(
     /,
     *arrays: BaseArray,
     out: str | Sharding | list[Sharding] | None = None,
+    linear: bool = False,
 ) -> Any:
     """Call `function` with each device's shards, and join what it returns into a sharded array.
 
     `out` is the result's sharding; by default, the first array's. Along any other mesh axis on
     which an argument differs between devices, the result is unreduced. If `function` returns a
     tuple then so does this, and `out` may be a list with a sharding for each.
+
+    Dimensions that correspond must be sharded alike. An unreduced argument is refused, unless
+    `linear` declares that the function is linear in the unreduced arguments taken together.
     """
     if not arrays:
         raise TypeError("pod.map needs at least one sharded array.")
     mesh = mesh_of(*arrays)
+    check_terms(arrays, linear)
+    is_elementwise = isinstance(function, np.ufunc) and function.signature is None
+    check_alignment(arrays, () if is_elementwise else _named(mesh.grid, out), is_elementwise)
     returned = [function(*(array.shards[d] for array in arrays)) for d in range(mesh.size)]
     several = isinstance(returned[0], tuple)
     columns = list(zip(*returned, strict=True)) if several else [tuple(returned)]
@@ -56,6 +64,13 @@ def map(
     traffic = max(sum(s.nbytes for s in shards) for shards in zip(*everything, strict=True))
     mesh.devices.computed(lambda spec: memory_time(spec, traffic))
     return tuple(results) if several else results[0]
+
+
+def _named(grid: Grid, out: str | Sharding | list[Sharding] | None) -> Split:
+    """The axes of each dimension that `out` names, of any result."""
+    shardings = out if isinstance(out, list) else [out]
+    dimensions = (each if isinstance(each, tuple | list) else (each,) for each in shardings)
+    return tuple(grid.axes(axes) for each in dimensions for axes in each)
 
 
 def _join(like: Array, shards: Sequence[Buffer], split: Split, varying: set[str]) -> Array:

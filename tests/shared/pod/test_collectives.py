@@ -112,6 +112,50 @@ def test_a_mapped_function_may_give_shards_of_any_size():
     assert pod.all_reduce(count, "data").numpy() == 5
 
 
+def test_only_a_linear_function_is_mapped_over_terms():
+    mesh, whole = pod.mesh(gpu="v5p-8", data=2, model=2), np.arange(16.0).reshape(4, 4) - 8
+    a, b = mesh.shard(whole, None, "model"), mesh.shard(whole, "model")
+    terms, bias = pod.matmul(a, b, reduce=False), mesh.shard(whole[0])
+    for mistake in [(np.add, terms, bias), (lambda y: np.maximum(y, 0), terms)]:
+        with pytest.raises(ValueError, match="applied to every term"):
+            pod.map(*mistake)
+    mapped = pod.map(lambda s, t, scale: (s + t) * scale, terms, terms, bias, linear=True)
+    np.testing.assert_array_equal(pod.all_reduce(mapped, "model"), 2 * whole @ whole * whole[0])
+    for other in (pod.map(np.sum, mesh.shard(whole, "data")), a):
+        with pytest.raises(ValueError, match="do not pair up"):
+            pod.map(np.add, terms, other, linear=True)
+
+
+MISALIGNED = {
+    "axes in another order": ((8,), [("data", "model")], (8,), [("model", "data")]),
+    "another axis": ((8,), ["data"], (8,), ["model"]),
+    "axes exchanged": ((4, 4), ["data", "model"], (4, 4), ["model", "data"]),
+    "a bias split as the batch is": ((8, 6), ["data", "model"], (6,), ["data"]),
+    "pieces that numpy would broadcast": ((2, 3), ["data"], (2, 3), []),
+    "a row against a column": ((2, 2), ["data"], (2, 2), [None, "data"]),
+}
+
+
+@pytest.mark.parametrize("case", MISALIGNED)
+@pytest.mark.parametrize("function", [np.add, lambda a, b: a + b])
+def test_shards_that_hold_different_elements_are_not_mapped_together(case, function):
+    mesh, (a, of_a, b, of_b) = pod.mesh(gpu="v5p-8", data=2, model=2), MISALIGNED[case]
+    with pytest.raises(ValueError, match="sharded differently"):
+        pod.map(function, mesh.shard(np.ones(a), *of_a), mesh.shard(np.ones(b), *of_b))
+
+
+def test_shards_that_belong_together_are_mapped_together():
+    mesh, whole = pod.mesh(gpu="v5p-8", data=2, model=2), np.arange(16.0).reshape(4, 4)
+    x, row = mesh.shard(whole, "data", "model"), whole[1]
+    by_data, by_model = mesh.shard(row, "data"), mesh.shard(row, "model")
+    assert_holds(pod.map(np.add, x, by_model), whole + row)
+    assert_holds(pod.map(lambda x, each: x * each[:, None], x, by_data), whole * row[:, None])
+    assert_holds(pod.map(np.outer, by_data, by_model, out=("data", "model")), np.outer(row, row))
+    assert_holds(pod.map(np.matmul, mesh.shard(whole, "data"), mesh.shard(whole)), whole @ whole)
+    with pytest.raises(ValueError, match="sharded differently"):
+        pod.map(np.add, x, by_data)
+
+
 MISTAKES = {
     "data=4 takes 4 devices, but v5p-16 has 8": lambda m, x: pod.mesh(gpu="v5p-16", data=4),
     "a multiple of 3 devices": lambda m, x: pod.mesh(gpu="v5p-16", data=-1, model=3),
