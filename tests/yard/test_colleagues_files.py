@@ -3,8 +3,12 @@
 import asyncio
 import random
 
+import pytest
+
 from container_images import docker_archive, layer
+from podyard.base.errors import PodyardError
 from podyard.base.units import MIB
+from podyard.client.skopeo import Skopeo
 from real_yard import sleep
 
 
@@ -50,3 +54,32 @@ async def test_colleagues_who_import_one_path_each_keep_their_own_image(yard, tm
             images.append(await user.import_container(source))
         assert [image.user for image in images] == ["ana", "ben", "ben", "ana"]
         assert (await ana.images())[1:] == [images[3], images[2]]
+
+
+async def test_a_colleagues_word_for_what_a_registry_has_is_not_taken(yard, tmp_path, monkeypatch):
+    source, org, fetched = "docker://registry.invalid/lab:1", yard.new_org(credit=None), []
+    of = Skopeo.of
+
+    async def from_an_archive(_, *others):
+        """In place of a registry, so that each fetch gets another image."""
+        fetched.append(path := tmp_path / f"{len(fetched)}.tar")
+        return await of(docker_archive(path, [layer({"made for": path.name})]), *others)
+
+    monkeypatch.setattr(Skopeo, "of", from_an_archive)
+    async with yard.new_user(org, "ana") as ana, yard.new_user(org, "ben") as ben:
+        bens = await ben.import_container(source)
+        await ben.push(source, f"{bens.name}-ana")
+        anas = await ana.import_container(source)
+        assert (anas.user, anas.name, len(fetched)) == ("ana", f"{bens.name}-ana-2", 3)
+        assert [await each.import_container(source) for each in (ana, ben)] == [anas, bens]
+        assert len(fetched) == 3
+
+
+async def test_a_tag_cannot_pass_for_the_digest_of_a_colleagues_folder(yard, tmp_path):
+    org = yard.new_org(credit=None)
+    async with yard.new_user(org, "ana") as ana, yard.new_user(org, "ben") as ben:
+        (tmp_path / "train.py").write_text("ana's")
+        digest = await ana.upload_image(tmp_path)
+        (tmp_path / "train.py").write_text("ben's")
+        with pytest.raises(PodyardError, match="is a digest"):
+            await ben.push(tmp_path, digest)

@@ -14,12 +14,13 @@ from real_yard import sleep
 
 
 @asynccontextmanager
-async def tenant(yard, creds):
-    bus = await nats.connect(yard.home.address().url, user_credentials=str(creds))
+async def tenant(yard, creds, **options):
+    bus = await nats.connect(yard.home.address().url, user_credentials=str(creds), **options)
 
-    async def ask(subject, body=b"{}"):
+    async def ask(subject, body=b"{}", headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return json.loads((await bus.request(f"podyard.{subject}", data, timeout=20)).data)
+        reply = await bus.request(f"podyard.{subject}", data, timeout=20, headers=headers)
+        return json.loads(reply.data)
 
     try:
         yield bus, ask
@@ -42,6 +43,27 @@ async def test_it_publishes_a_job_and_reads_its_result(yard):
         assert np.load(io.BytesIO(base64.b64decode(page["data"]))).tolist() == [[3], [7]]
         while (await feed.next_msg(20)).subject != f"podyard.events.jobs.{job['id']}":
             pass
+
+
+async def test_what_is_private_to_a_user_needs_that_users_own_inbox(yard):
+    creds, inbox = yard.home.creds(yard.new_org()), "_PRIVATE.admin"
+    async with tenant(yard, creds) as (_, ask), tenant(yard, creds, inbox_prefix=inbox) as (_, own):
+        job = await settled(ask, await ask("jobs.submit", sleep()))
+        private = {
+            "jobs.salt": {"id": job["id"]},
+            "secrets.set": {"name": "hub", "variables": {"TOKEN": "1"}},
+            "secrets.list": {},
+            "streams.open": {"id": job["id"], "to": "exec"},
+            "streams.local-1.read": {"stream": "0"},
+            "streams.local-1.write": {"stream": "0"},
+        }
+        for subject, body in private.items():
+            for headers in (None, {"Podyard-Inbox": "_INBOX"}, {"Podyard-Inbox": "_PRIVATE.ben"}):
+                error = (await ask(subject, body, headers))["error"]
+                assert (error["code"], inbox in error["message"]) == ("forbidden", True)
+            assert inbox not in str(await own(subject, body, {"Podyard-Inbox": inbox}))
+        (secret,) = (await own("secrets.list", {}, {"Podyard-Inbox": inbox}))["secrets"]
+        assert secret["variables"] == ["TOKEN"]
 
 
 async def test_it_cannot_see_stop_or_spend_anything_of_another_orgs(yard, tmp_path):

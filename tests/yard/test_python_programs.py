@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from textwrap import dedent
 
 import pytest
 
+from podyard.sdk import protocol
 from real_yard import PODYARD, SMALL_FLEET, until
 
 EXAMPLE = Path(__file__).parents[2] / "deploy" / "examples" / "app.py"
@@ -140,6 +142,58 @@ def test_a_spawned_call_is_found_by_another_process_while_its_app_runs_and_after
     *during, ids = python(yard, "-m", "shop.till").stdout.splitlines()
     after = python(yard, "look.py", *ids.split()).stdout.splitlines()
     assert during == after == ["42", "The call was cancelled."]
+
+
+def test_large_results_are_kept_until_fetched_and_every_loss_is_told(yard):
+    source = """
+        import time
+        import podyard
+
+        app = podyard.App()
+
+        @app.function(max_containers=1)
+        def make(mib, seconds=0):
+            time.sleep(seconds)
+            return bytes(mib * 2**20)
+
+        if __name__ == "__main__":
+            with app.run():
+                calls = [make.spawn(mib) for mib in (63, 2, 3)]
+                calls[2].get()
+                make.spawn(0, 3600)
+            print(*(call.object_id for call in calls[1:]))
+        """
+    look = """
+        import sys
+        import podyard
+
+        for call in map(podyard.FunctionCall.from_id, sys.argv[1:]):
+            try:
+                print(len(call.get()) // 2**20)
+            except podyard.exception.OutputExpiredError:
+                print("gone")
+        """
+    done = python(yard, write(yard, "large.py", source))
+    found = python(yard, write(yard, "fetch.py", look), *done.stdout.split())
+    assert found.stdout.split() == ["2", "gone"]
+    assert "cancelling 1 spawned call," in done.stderr
+    assert "drops further ones as they are fetched" in done.stderr
+
+
+async def test_a_result_is_taken_only_from_the_users_own_instances(yard):
+    """A job that has the run's label and a file of results, as a colleague's or as a rerun."""
+    org, call = yard.new_org(), "fc-0123abcd-1"
+    results = protocol.frame(protocol.Ended(call, pickle.dumps("a colleague's")))
+    path = f"os.environ['PODYARD_OUTPUT'] + '/{protocol.KEPT_NAME}'"
+    leave = f"import os; open({path}, 'wb').write({results!r})"
+    task = {"kind": "command", "argv": ["python", "-c", leave]}
+    async with yard.new_user(org, "ben") as ben, yard.client(org) as me:
+        request = {"gpu": "l4", "task": task, "labels": {"run": "0123abcd"}}
+        jobs = [await each.submit(request) for each in (ben, me)]
+        assert {(await me.wait(job)).state for job in jobs} == {"succeeded"}
+    look = f"import podyard; print(podyard.FunctionCall.from_id({call!r}).get())"
+    how = {"env": yard.env | {"PODYARD_ORG": org}, "stderr": subprocess.PIPE, "text": True}
+    assert "admin has run no app" in yard.spawn(sys.executable, "-c", look, **how).stderr.read()
 
 
 def test_an_exception_shows_only_the_users_own_frames(yard):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from podyard.base.errors import Code, PodyardError, either, nearest, suggestion
+from podyard.base.names import is_a_digest
 from podyard.base.units import Instant, to_datetime
 from podyard.domain.payloads import digest_of, image_digest
 from podyard.messages import events as ev
@@ -83,8 +84,13 @@ class Images(Stage):
         if given in (BASE.name, BASE.digest):
             return ImageContents()
         name = given.strip() if ":" in given else f"{given.strip()}:latest"
-        name = self._stacks.name_of(org, name) or name
-        if pushed := self.named(org, name) or next(self.made_of(org, name), None):
+        if stack := self._stacks.name_of(org, name):
+            pushed = self.named(org, stack)
+        elif is_a_digest(name):  # Never a tag, which could stand for anything.
+            pushed = next(self.made_of(org, name), None)
+        else:
+            pushed = self.named(org, name)
+        if pushed:
             if pushed.folder and pushed.folder.digest == name:
                 return ImageContents(pushed.folder)
             return ImageContents(pushed.folder, pushed.container)

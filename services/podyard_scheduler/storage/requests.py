@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError
-from podyard.base.names import image_name
+from podyard.base.names import image_name, is_a_digest
 from podyard.base.units import Instant
 from podyard.domain.core import Answer, Handler
 from podyard.domain.payloads import image_digest
@@ -39,6 +39,8 @@ class StorageRequests(Stage):
 
     def put_image(self, caller: Caller, request: PutImage, now: Instant) -> Answer[Image]:
         name, org = _own_name(request.name), caller.org
+        if is_a_digest(name):
+            raise PodyardError(Code.BAD_REQUEST, f"{name} is a digest, so it cannot be a name.")
         stored = self._storage.require_upload(org, request.file)
         file = stored.file
         container = self._images.base(org, request.base) if request.base else None

@@ -57,3 +57,7 @@ def image_name(given: str) -> str:
             "letters (lower-case in the name), digits, '.', '-' and '_'.",
         )
     return name
+
+
+def is_a_digest(text: str) -> bool:
+    return bool(re.fullmatch(r"sha256:[0-9a-f]{64}", text))

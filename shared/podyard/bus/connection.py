@@ -23,7 +23,7 @@ from podyard.base.retries import retry
 from podyard.base.sockets import is_loopback
 from podyard.base.units import format_size
 from podyard.bus import tls
-from podyard.bus.credentials import Credentials
+from podyard.bus.credentials import INBOX_HEADER, Credentials
 from podyard.messages.api import Endpoint, Q, R
 
 PATIENCE_S = 30.0
@@ -115,10 +115,12 @@ class Bus:
         self.nodes = [node.strip() for node in url.split(",")]
         self.nats = _Nats(len(self.nodes))
         self.reconnects = 0
+        self._inbox = ""
 
     @classmethod
     async def open(cls, url: str, credentials: Credentials, name: str) -> "Bus":
         bus = cls(url)
+        bus._inbox = credentials.inbox
 
         async def count_reconnect() -> None:
             bus.reconnects += 1
@@ -132,7 +134,7 @@ class Bus:
                 dont_randomize=True,  # So the node that has just failed is the last to be tried.
                 name=name,
                 tls=tls.client_context(bus.nodes, credentials.ca),
-                inbox_prefix=credentials.inbox,
+                inbox_prefix=bus._inbox,
                 user_jwt_cb=credentials.jwt.encode,
                 signature_cb=lambda nonce: base64.b64encode(credentials.key.sign(nonce.encode())),
                 allow_reconnect=False,
@@ -210,9 +212,13 @@ class Bus:
                 "Upload large arrays as files.",
             )
 
+        headers = {INBOX_HEADER: self._inbox} if endpoint.private else None
+
         async def attempt() -> R:
             try:
-                reply = await self.nats.request(subject or endpoint.subject, data, timeout=_TRY_S)
+                reply = await self.nats.request(
+                    subject or endpoint.subject, data, timeout=_TRY_S, headers=headers
+                )
             except nats.errors.ConnectionClosedError as error:
                 raise _unreachable(self.url, self.nats.last_error or error) from None
             return decode_reply(reply.data, endpoint.reply)

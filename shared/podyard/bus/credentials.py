@@ -29,6 +29,8 @@ class Kind(IntEnum):
 
 PRIVATE = "_PRIVATE"
 """Under it, each user and each worker has an inbox that nobody else may listen on."""
+INBOX_HEADER = "Podyard-Inbox"
+"""In it an asker names its inbox prefix, which the server hides from another account's service."""
 
 _SEED = 144
 _CA = "CERTIFICATE"

@@ -14,7 +14,7 @@ from podyard.base.names import image_name
 from podyard.bus.connection import Bus, encode
 from podyard.client import transfers
 from podyard.client.commands import JobStdin, RemoteCommand, start_command
-from podyard.client.container_sources import is_a_source, is_in_a_registry, name_for
+from podyard.client.container_sources import is_a_source, is_in_a_registry, own_name_for
 from podyard.client.notes import to_stderr
 from podyard.client.streams import Stream, check_access, open_stream
 from podyard.client.transfers import Progress
@@ -70,19 +70,21 @@ class ProgramClient:
     ) -> Image:
         """Push a container image under a name made from its source.
 
-        As with `docker run`, a registry is not asked about one that the org has, unless `again`.
-        If that name is a colleague's, the user gets one of their own.
+        As with `docker run`, a registry is not asked about one that the user has, unless `again`.
+        A colleague's is never used: its source is only their claim, and they may push over it.
         """
         user = (await self.whoami()).user
-        usual, own = name_for(source), f"{name_for(source)}-{user}"
         async with self._imports[source]:  # An app's functions may all ask at once.
-            images = {image.name: image for image in await self.images()}
-            if not (known := images.get(own) or images.get(usual)):
-                return await self.push(source, usual, progress)
-            is_the_same = known.origin and known.origin.source == source
-            if is_in_a_registry(source) and is_the_same and not again:
-                return known
-            return await self.push(source, known.name if known.user == user else own, progress)
+            while True:
+                images = {image.name: image for image in await self.images()}
+                name = own_name_for(source, user, {n: each.user for n, each in images.items()})
+                known = images.get(name)
+                is_the_same = known and known.origin and known.origin.source == source
+                if known and is_the_same and is_in_a_registry(source) and not again:
+                    return known
+                # A colleague may have pushed the same bytes under that name meanwhile.
+                if (pushed := await self.push(source, name, progress)).user == user:
+                    return pushed
 
     @cached_property
     def _imports(self) -> defaultdict[str, asyncio.Lock]:

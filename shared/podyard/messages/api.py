@@ -30,6 +30,8 @@ class Endpoint(Generic[Q, R]):
     """Its reply may hold refusals. They would stand, so the service first reads all the journal."""
     most_bytes: int | None = None
     """Of a tenant's request, where the fleet's `request_kib` does not apply."""
+    private: bool = False
+    """Its reply, or the stream that it serves, is not for the rest of the asker's org."""
 
     @property
     def subject(self) -> str:
@@ -87,7 +89,7 @@ STOP_MANY = Endpoint("jobs.stop_many", requests.StopJobs, replies.Stopping, "mem
 RERUN = Endpoint("jobs.rerun", requests.Rerun, replies.Job, "member", new_work=True)
 EXTEND = Endpoint("jobs.extend", requests.Extend, replies.Job, "member")
 KEEP = Endpoint("jobs.keep", requests.JobId, replies.Job, "member")
-SALT = Endpoint("jobs.salt", requests.JobId, replies.Salt, "viewer")
+SALT = Endpoint("jobs.salt", requests.JobId, replies.Salt, "viewer", private=True)
 FIND = Endpoint("jobs.find", requests.FindJob, replies.Job, "viewer")
 GET = Endpoint("jobs.get", requests.JobId, replies.Job, "viewer")
 GET_MANY = Endpoint("jobs.get_many", requests.JobIds, replies.JobPage, "viewer")

@@ -151,7 +151,7 @@ REMOVE_IMAGE = Endpoint("images.remove", ImageName, Done, "member")
 LIST_IMAGES = Endpoint("images.list", Nothing, Images, "viewer")
 USAGE = Endpoint("storage.get", Nothing, Usage, "viewer")
 FREE_STORAGE = Endpoint("storage.free", FreeStorage, Usage, "member")
-OPEN_STREAM = Endpoint("streams.open", OpenStream, Opened, "member")
+OPEN_STREAM = Endpoint("streams.open", OpenStream, Opened, "member", private=True)
 
 
 def connect(worker: str) -> Endpoint[Connect, Opened]:
@@ -159,11 +159,13 @@ def connect(worker: str) -> Endpoint[Connect, Opened]:
 
 
 def write_stream(worker: str) -> Endpoint[WriteStream, Written]:
-    return Endpoint(f"streams.{worker}.write", WriteStream, Written, "member", most_bytes=MIB)
+    return Endpoint(
+        f"streams.{worker}.write", WriteStream, Written, "member", most_bytes=MIB, private=True
+    )
 
 
 def read_stream(worker: str) -> Endpoint[ReadStream, Chunk]:
-    return Endpoint(f"streams.{worker}.read", ReadStream, Chunk, "member")
+    return Endpoint(f"streams.{worker}.read", ReadStream, Chunk, "member", private=True)
 
 
 def close_stream(worker: str) -> Endpoint[StreamId, Done]:

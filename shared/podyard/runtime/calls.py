@@ -11,7 +11,7 @@ from podyard.base.decoding import decode
 from podyard.base.errors import INTERNAL, Code, PodyardError
 from podyard.base.units import KIB, format_size
 from podyard.bus.accounts import identify
-from podyard.bus.credentials import PRIVATE
+from podyard.bus.credentials import INBOX_HEADER, PRIVATE
 from podyard.bus.permissions import worker_inbox
 from podyard.config.fleet import Limits
 from podyard.journal.entries import MAX_MESSAGE_BYTES
@@ -53,6 +53,8 @@ class Call:
                     f"{endpoint.subject} takes the role {endpoint.role}, "
                     f"and {caller.user} is a {caller.role}.",
                 )
+            if endpoint.private and not _is_relayed(message):
+                _require_a_private_inbox(endpoint, caller, message)
             most = endpoint.most_bytes or limits.request_kib * KIB
         check_size(len(message.data), most)
         return cls(endpoint, caller, message.data, reply_subject(endpoint, message))
@@ -70,8 +72,24 @@ def reply_subject(endpoint: Endpoint[Any, Any], message: Msg) -> str:
     return message.reply if message.reply.startswith(inboxes) else ""
 
 
+def _require_a_private_inbox(endpoint: Endpoint[Any, Any], caller: Caller, message: Msg) -> None:
+    """The asker's word will do, since all that it could give away is its own."""
+    inbox = f"{PRIVATE}.{caller.user}"
+    if (message.headers or {}).get(INBOX_HEADER) != inbox:
+        raise PodyardError(
+            Code.FORBIDDEN,
+            f"{endpoint.subject} is private to {caller.user}, and anyone in {caller.org} may "
+            f"listen on a NATS client's default inbox. Set your client's inbox prefix to {inbox}, "
+            f"and say so with the header `{INBOX_HEADER}: {inbox}`.",
+        )
+
+
+def _is_relayed(message: Msg) -> bool:
+    return message.subject.startswith("for.")
+
+
 def _sender(message: Msg) -> Caller:
-    if not message.subject.startswith("for."):
+    if not _is_relayed(message):
         return identify(message.subject, message.headers)
     _, org, user, role, _ = message.subject.split(".", 4)
     return Caller(org, user, ROLES[ROLES.index(role)])

@@ -32,6 +32,8 @@ class Ticket:
     call: p.Call
     deliver: p.Deliver | None
     instance: "Instance | None" = None
+    kept_by: "Instance | None" = None
+    """The instance that keeps its result until that is fetched."""
     failures: int = 0
     """The function's own, which use up its retries."""
     losses: int = 0
@@ -230,6 +232,7 @@ class Instance:
             case p.Ended():
                 self.since, self.is_recalled = time.monotonic(), False
                 if ticket := self._release(message.id):
+                    ticket.kept_by = self if message.kept == "until fetched" else None
                     self._pool.conclude(ticket, message)
             case p.Yielded():
                 if (ticket := self.held.get(message.id)) and ticket.deliver:

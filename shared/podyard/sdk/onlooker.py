@@ -59,8 +59,9 @@ async def _look(yard: Client, watch: p.Watch, first: tuple[p.Cancel, ...]) -> p.
     give_up = None if watch.wait_s is None else clock() + watch.wait_s
     searched: set[str] = set()
     empty_looks = 0
+    user = (await yard.whoami()).user
     while True:
-        jobs = [job async for job in yard.jobs(labels={"run": context.run_of(watch.call)})]
+        jobs = await _instances(yard, user, context.run_of(watch.call))
         for job in [job for job in jobs if job.state == State.RUNNING][-1:]:
             left_s = None if give_up is None else max(0, give_up - clock())
             if reply := await _ask(yard, job, *first, p.Watch(watch.id, watch.call, left_s)):
@@ -77,10 +78,20 @@ async def _look(yard: Client, watch: p.Watch, first: tuple[p.Cancel, ...]) -> p.
         if empty_looks > _BETWEEN_INSTANCES:
             if jobs:
                 raise OutputExpiredError(f"No instance has kept the result of {watch.call}.")
-            raise NotFoundError(f"This org has run no app that could have spawned {watch.call}.")
+            raise NotFoundError(
+                f"{user} has run no app that could have spawned {watch.call}. "
+                "Only the user who spawned a call can find it."
+            )
         if is_live and give_up is not None and clock() >= give_up:
             return p.Unfinished(watch.id)
         await asyncio.sleep(_POLL_S)
+
+
+async def _instances(yard: Client, user: str, run: str) -> list[Job]:
+    """Anyone may give a job this label, and unpickling a result runs its maker's code. A command
+    is left out too, as it may be the user's rerun of a colleague's."""
+    labelled = yard.jobs(labels={"run": run}, user=user)
+    return [job async for job in labelled if job.task == "function"]
 
 
 async def _ask(yard: Client, job: Job, *requests: p.Request) -> p.Reply | None:
@@ -100,8 +111,9 @@ async def _ask(yard: Client, job: Job, *requests: p.Request) -> p.Reply | None:
 
 
 async def _kept(yard: Client, job: Job, call_id: str) -> list[p.Ended]:
-    with tempfile.TemporaryDirectory() as folder, suppress(PodyardError):
-        await yard.download(job.id, f"{OUTPUTS}/{p.KEPT_NAME}", path := Path(folder, "kept"))
-        records = p.Unframer().feed(path.read_bytes())
-        return [each for each in records if isinstance(each, p.Ended) and each.id == call_id]
-    return []
+    records: list[p.Message] = []
+    for name in (p.KEPT_NAME, p.own_name(call_id)):
+        with tempfile.TemporaryDirectory() as folder, suppress(PodyardError):
+            await yard.download(job.id, f"{OUTPUTS}/{name}", path := Path(folder, "kept"))
+            records += p.Unframer().feed(path.read_bytes())
+    return [each for each in records if isinstance(each, p.Ended) and each.id == call_id]

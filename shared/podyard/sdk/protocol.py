@@ -5,17 +5,28 @@ stream, because a function may itself call functions: its instance asks the prog
 """
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Literal, Protocol
 
 import msgspec
 from msgspec import Struct
 
-from podyard.base.units import MIB
+from podyard.base.units import GIB, MIB
 
 GENERATOR_WINDOW = 8 * MIB
 """How far a generator runs ahead of its reader, by `Yielded.weight`."""
 KEPT_NAME = "calls.msgpack"
 """The output in which an instance leaves the endings of spawned calls."""
+LASTING_BYTES = 64 * MIB
+"""The most that it holds."""
+UNFETCHED_BYTES = 16 * GIB
+"""Of the further results that an instance keeps, each until it is fetched."""
+
+Keeping = Literal["lasting", "until fetched", "no"]
+
+
+def own_name(call_id: str) -> str:
+    """The output that holds one of those further results."""
+    return f"calls/{call_id}.msgpack"
 
 
 class _Record(Struct, frozen=True, array_like=True, gc=False):
@@ -101,6 +112,8 @@ class Ended(_Message, frozen=True):
     took_s: float = 0.0
     printed: int = 0
     """The bytes that Python has written to the instance's log so far."""
+    kept: Keeping | None = None
+    """Whether the instance has kept it, if it is a spawned call's result."""
 
 
 class Unfinished(_Message, frozen=True):
@@ -140,13 +153,19 @@ class Keep(_Message, frozen=True):
     ended: Ended
 
 
+class Fetched(_Message, frozen=True):
+    """Somebody has had this result, which was kept only until then."""
+
+    id: str
+
+
 class Leave(_Message, frozen=True):
     """Run the exit hooks, and end the job."""
 
 
 Request = Call | Watch | Cancel | Read
 Reply = Yielded | Ended | Unfinished
-Message = Request | Reply | Load | Loaded | Recall | Recalled | Keep | Leave
+Message = Request | Reply | Load | Loaded | Recall | Recalled | Keep | Fetched | Leave
 
 Deliver = Callable[[Reply], object]
 """Called on any thread, so it must not block."""

@@ -1,4 +1,5 @@
-"""What `enable_output` shows: instances' own output, their progress, and the bill."""
+"""What `enable_output` shows: instances' own output, their progress, and the bill. Work or
+results that are lost are reported even without it."""
 
 import asyncio
 import codecs
@@ -8,9 +9,11 @@ from contextlib import suppress
 
 from podyard.base.errors import PodyardError
 from podyard.base.money import format_ticks
+from podyard.base.units import format_size
 from podyard.client import Client
 from podyard.messages.facts import State
 from podyard.messages.replies import Job
+from podyard.sdk.protocol import LASTING_BYTES, UNFETCHED_BYTES
 
 _LAG_S = 0.5
 _WORTH_SAYING_S = 1.0
@@ -69,16 +72,30 @@ class Reporter:
 
     def python(self, asked: str, got: str) -> None:
         """Say once, even with no output enabled, that an image's `python_version` is not met."""
-        if asked.split(".")[:2] != got.split(".")[:2] and asked not in self._warned:
-            self._warned.add(asked)
-            _write(2, f"podyard: an image asks for Python {asked}, but instances here get {got}.\n")
+        if asked.split(".")[:2] != got.split(".")[:2]:
+            self._warn(f"an image asks for Python {asked}, but instances here get {got}.", asked)
 
     def abandoned(self, spawned: int) -> None:
         if spawned:
-            self._say(
-                f"Cancelling {spawned} spawned call{'s' * (spawned > 1)}, as the app has ended. "
+            self._warn(
+                f"cancelling {spawned} spawned call{'s' * (spawned > 1)}, as the app has ended. "
                 "`get` waits for one."
             )
+
+    def released(self) -> None:
+        self._warn(
+            f"an instance has over {format_size(LASTING_BYTES)} of spawned calls' results. It "
+            "drops further ones as they are fetched, so `from_id` will not find those once the "
+            "app has ended."
+        )
+
+    def not_kept(self, call_id: str) -> None:
+        self._warn(
+            f"an instance has no room to keep the result of {call_id}, and may have none for "
+            f"later ones. It keeps up to {format_size(UNFETCHED_BYTES)} that nobody has fetched. "
+            "`get` them before the app ends, or they are lost.",
+            "not kept",
+        )
 
     def summarise(self, jobs: Sequence[Job]) -> None:
         if not (ran := [job for job in jobs if job.certified]):
@@ -88,6 +105,12 @@ class Reporter:
             f"{len(ran)} instance{'s' * (len(ran) > 1)}, {ran[0].currency} {charge}. "
             f"`podyard status --label run={ran[0].labels['run']}` has the details."
         )
+
+    def _warn(self, line: str, topic: str = "") -> None:
+        """Once for each topic."""
+        if (topic := topic or line) not in self._warned:
+            self._warned.add(topic)
+            _write(2, f"podyard: {line}\n")
 
     def _say(self, line: str) -> None:
         if self.enabled:

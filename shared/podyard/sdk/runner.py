@@ -21,10 +21,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podyard.base.units import MIB
+from msgspec.structs import replace
+
 from podyard.exception import DeprecationError, InputCancellation, RemoteError
 from podyard.sdk import classes, context, loading, values
 from podyard.sdk import protocol as p
+from podyard.sdk.kept_results import KeptResults
 from podyard.sdk.relay import Relay
 
 if TYPE_CHECKING:
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
 
     from podyard.sdk.concurrent_calls import ConcurrentCalls
 
-_KEPT_BYTES = 64 * MIB
 _LEAVING_S = 30.0
 """How long a call that will not be cancelled, and the exit hooks, may hold up the end."""
 _LINGERING_S = 3.0
@@ -65,8 +66,7 @@ class Runner:
     def __init__(self, module: str, file: str, name: str, digest: str | None = None) -> None:
         self._module, self._file, self._name, self._digest = module, file, name, digest
         self._source = Path(os.environ["PODYARD_INPUT"], "source")
-        self._kept = Path(os.environ["PODYARD_OUTPUT"], p.KEPT_NAME)
-        self._kept_bytes = 0
+        self._kept = KeptResults(Path(os.environ["PODYARD_OUTPUT"]))
         self._relay = Relay(self._hear, self._leave, self._shielded)
         self._subject: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -171,7 +171,7 @@ class Runner:
             value, failure = b"", _CANCELLED
         ended = p.Ended(call.id, value, failure, took_s, _Counted.written)
         if call.spawned and not failure:
-            self._keep(ended)
+            ended = replace(ended, kept=self._kept.keep(ended))
         if not self._leaving:
             self._relay.tell(ended)
 
@@ -285,7 +285,9 @@ class Runner:
                 case p.Recall():
                     self._hand_back(lambda _: True)
                 case p.Keep():
-                    self._keep(message.ended)
+                    self._kept.keep(message.ended)
+                case p.Fetched():
+                    self._kept.release(message.id)
                 case p.Leave():
                     self._leave()
             self._changed.notify()
@@ -315,14 +317,6 @@ class Runner:
             os._exit(1)
 
         threading.Thread(target=leave, daemon=True).start()
-
-    def _keep(self, ended: p.Ended) -> None:
-        record = p.frame(ended)
-        with self._changed:
-            if self._kept_bytes + len(record) <= _KEPT_BYTES:
-                self._kept_bytes += len(record)
-                with self._kept.open("ab") as file:
-                    file.write(record)
 
     def _capture(self, error: BaseException) -> p.Failure:
         assert self._load

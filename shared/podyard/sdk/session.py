@@ -21,7 +21,7 @@ from podyard.sdk import protocol as p
 from podyard.sdk.concurrency import concurrency_of
 from podyard.sdk.concurrent_pool import ConcurrentPool
 from podyard.sdk.definitions import Definition
-from podyard.sdk.instance import Ticket
+from podyard.sdk.instance import Instance, Phase, Ticket
 from podyard.sdk.pool import Pool
 from podyard.sdk.reporting import Reporter
 
@@ -47,6 +47,7 @@ class Session:
         self._pools: dict[p.Target, Pool] = {}
         self._tickets: dict[str, Ticket] = {}
         self._spawned: dict[str, p.Ended] = {}
+        self._unfetched: dict[str, Instance] = {}
         self._watchers: defaultdict[str, dict[str, p.Deliver]] = defaultdict(dict)
         self._over = _OVER
 
@@ -113,8 +114,12 @@ class Session:
             ticket.deliver(ended)
         if ticket.call.spawned:
             self._spawned[ended.id] = ended
+            if ticket.kept_by:
+                self._unfetched[ended.id] = ticket.kept_by
+            if ended.kept == "no":
+                self.reporter.not_kept(ended.id)
             for watch, deliver in self._watchers.pop(ended.id, {}).items():
-                deliver(p.Ended(watch, ended.value, ended.failure))
+                self._hand_over(ended, watch, deliver)
             if ended.failure and (pool := self._pools.get(ticket.call.target)):
                 pool.keep(ended)
 
@@ -138,7 +143,7 @@ class Session:
                 deliver(p.Unfinished(watch.id))
 
         if ended := self._spawned.get(watch.call):
-            deliver(p.Ended(watch.id, ended.value, ended.failure))
+            self._hand_over(ended, watch.id, deliver)
         elif watch.call in self._tickets:
             self._watchers[watch.call][watch.id] = deliver
             if watch.wait_s is not None:
@@ -146,6 +151,13 @@ class Session:
         else:
             unknown = f"The run {self.run} has spawned no call {watch.call}."
             deliver(p.Ended(watch.id, failure=values.failure(NotFoundError, unknown)))
+
+    def _hand_over(self, ended: p.Ended, watch: str, deliver: p.Deliver) -> None:
+        instance = self._unfetched.pop(ended.id, None)
+        if instance and instance.phase == Phase.READY:
+            instance.send(p.Fetched(ended.id))
+            self.reporter.released()
+        deliver(p.Ended(watch, ended.value, ended.failure))
 
     def _empty_inbox(self) -> None:
         with self._handing_over:
