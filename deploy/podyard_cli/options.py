@@ -1,16 +1,32 @@
 """The options that commands share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter, Token, convert, validators
 
 from podyard.base.errors import Code, PodyardError
 from podyard.base.indexes import parse_indexes
 from podyard.base.units import MIB, parse_duration, parse_size
 
+
+def _whole(kind: Any, tokens: Sequence[Token]) -> Any:
+    """Left to itself, cyclopts rounds 1.5 to 2."""
+    for token in tokens:
+        try:
+            number = float(token.value)
+        except ValueError:  # It may be in hex. If not, cyclopts says what is wrong.
+            continue
+        if not number.is_integer():
+            raise ValueError("Must be a whole number.")
+    return convert(kind, tokens)
+
+
+WHOLE = Parameter(converter=_whole)
+"""Every option that takes an integer has it."""
+Whole = Annotated[int, WHOLE]
 Base = Annotated[
     str | None,
     Parameter(name="--from", help="A container image, on top of which the folder lies."),
@@ -29,7 +45,7 @@ Interactive = Annotated[
     bool, Parameter(alias="-i", help="Pass stdin on to the command.", show_default=False)
 ]
 Tty = Annotated[bool, Parameter(alias="-t", help="Give it a terminal.", show_default=False)]
-Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+Count = Annotated[int, WHOLE, Parameter(validator=validators.Number(gte=1))]
 Labels = Annotated[
     list[str] | None, Parameter(name="--label", help="Only jobs with this K=V. May be repeated.")
 ]
@@ -45,7 +61,7 @@ class SweepOptions:
     """Wait until this job or array has succeeded. May be repeated."""
     after_any: list[str] | None = None
     """Wait until this job or array has ended, in any way. May be repeated."""
-    retries: int | None = None
+    retries: Whole | None = None
     """If it fails, run it again up to this many times. Each attempt is charged."""
     preemptible: Annotated[bool | None, Parameter(negative="--no-preemptible")] = None
     """Cheaper, and may pass a quota of devices. It gives way to other jobs, and runs again."""
@@ -83,7 +99,7 @@ class JobOptions:
     """Run inside this booking."""
     group: str | None = None
     """Run on this instance group."""
-    priority: int | None = None
+    priority: Whole | None = None
     """Among your own jobs; higher goes first."""
     name: str | None = None
     """A name to show beside its id."""

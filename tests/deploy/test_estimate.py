@@ -50,6 +50,7 @@ def test_a_pointwise_convolution_is_a_matmul(estimate):
     [
         ("matmul 64x64 --gpu l4", 2, "MxNxK"),
         ("matmul 1x1x1 --gpu h100:12", 2, "8 or 16"),
+        ("matmul 1x1x1 --gpu l4 --items 1.5", 2, "whole number"),
         ("matmul 1x1x1 --gpu any", 2, "Name a type"),
         ("matmul 200000x200000x200000 --gpu v5p-8", 1, "smallest slice that would fit is v5p-16"),
         ("conv2d 1x4x4x3 3x3x4x8 --gpu l4", 2, "3 channels"),

@@ -1,10 +1,13 @@
 import re
+from functools import reduce
+from operator import getitem
 
 import pytest
 from rich.console import Console
 
 import podyard
 from podyard_cli.main import build_app
+from podyard_cli.options import WHOLE
 from podyard_launcher.tools.checks import examine
 
 
@@ -26,6 +29,15 @@ def test_every_command_shows_an_example_of_itself(name):
         with console.capture() as shown:
             app.help_print(words, console=console)
         assert f"podyard {' '.join(words)}" in shown.get().partition("Example")[2]
+
+
+@pytest.mark.parametrize("name", names(build_app()))
+def test_no_option_rounds_a_fraction(name):
+    app = build_app(name)
+    for words in commands(app[name], (name,)):
+        for option in reduce(getitem, words, app).assemble_argument_collection():
+            if option.hint in (int, list[int]):
+                assert option.parameter.converter is WHOLE.converter, (words, option.name)
 
 
 def test_the_doctor_passes_a_running_yard(yard):

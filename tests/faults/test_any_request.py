@@ -180,7 +180,8 @@ class Tenant:
         data = json.dumps(request).encode()
         if len(data) > 2**21:
             return {}
-        reply = json.loads((await self.nats.request(subject, data, timeout=60)).data)
+        private = {"Podyard-Inbox": "_PRIVATE.admin"}
+        reply = json.loads((await self.nats.request(subject, data, 60, headers=private)).data)
         code = reply["error"]["code"] if "error" in reply else "answered"
         codes = [code, *(each.get("error", {}).get("code") for each in reply.get("results", ()))]
         assert "internal" not in codes, (subject, data[:2000])

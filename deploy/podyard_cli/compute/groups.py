@@ -31,6 +31,7 @@ from podyard_cli.compute.session import (
     dig,
     given,
 )
+from podyard_cli.options import Whole
 
 instance_groups = App(name="instance-groups", help="Groups of instances.")
 managed = instance_groups.command(App(name="managed", help="Groups that the yard keeps at a size."))
@@ -83,7 +84,7 @@ async def create_group(
     /,
     *,
     template: str,
-    size: int,
+    size: Whole,
     zone: str | None = None,
     region: str | None = None,
     zones: str | None = None,
@@ -144,7 +145,7 @@ async def create_group(
 
 @managed.command
 async def resize(
-    name: str, /, *, size: int, place: Place = ANYWHERE, common: Common = COMMON
+    name: str, /, *, size: Whole, place: Place = ANYWHERE, common: Common = COMMON
 ) -> None:
     """Set a group's size. Instances with no job on them are the first to go.
 
@@ -219,7 +220,7 @@ async def create_resize_request(
     /,
     *,
     resize_request: str,
-    resize_by: int,
+    resize_by: Whole,
     requested_run_duration: str | None = None,
     place: Place = ANYWHERE,
     common: Common = COMMON,

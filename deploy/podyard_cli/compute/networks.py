@@ -17,6 +17,7 @@ from podyard_cli.compute.session import (
     create,
     given,
 )
+from podyard_cli.options import Whole
 
 networks = App(name="networks", help="VPC networks. They are recorded, and carry no packets.")
 subnets = networks.command(App(name="subnets", help="The subnets of networks."))
@@ -73,7 +74,7 @@ async def create_network(
     /,
     *,
     subnet_mode: str = "auto",
-    mtu: int | None = None,
+    mtu: Whole | None = None,
     enable_ula_internal_ipv6: bool = False,
     internal_ipv6_range: str | None = None,
     network_profile: str | None = None,
@@ -120,7 +121,7 @@ async def update_network(
     name: str,
     /,
     *,
-    mtu: int | None = None,
+    mtu: Whole | None = None,
     enable_ula_internal_ipv6: bool | None = None,
     common: Common = COMMON,
 ) -> None:
@@ -182,7 +183,7 @@ class _Rule:
     """PROTOCOL[:PORT[-PORT]], with commas between. A protocol may be a number."""
     allow: str | None = None
     """Short for `--action=ALLOW --rules`."""
-    priority: int | None = None
+    priority: Whole | None = None
     """From 0, the first, to 65535. By default 1000."""
     source_ranges: str | None = None
     """Address ranges, with commas between."""

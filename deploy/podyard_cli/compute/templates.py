@@ -27,7 +27,7 @@ from podyard_cli.compute.session import (
     create,
     dig,
 )
-from podyard_cli.options import pairs
+from podyard_cli.options import Whole, pairs
 
 policies = App(name="resource-policies", help="Workload and placement policies.")
 templates = App(name="instance-templates", help="What a group's instances are made from.")
@@ -110,7 +110,7 @@ async def create_placement_policy(
     collocation: str,
     region: str,
     gpu_topology: str | None = None,
-    max_distance: int | None = None,
+    max_distance: Whole | None = None,
     description: Description = None,
     common: Common = COMMON,
 ) -> None:

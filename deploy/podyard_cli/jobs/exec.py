@@ -13,7 +13,7 @@ from podyard.messages.facts import State
 from podyard_cli import keyboard, output
 from podyard_cli.jobs.naming import JobName, job_id_of
 from podyard_cli.jobs.run_arguments import Program, not_run_if_refused
-from podyard_cli.options import Interactive, Json, Org, Tty
+from podyard_cli.options import Interactive, Json, Org, Tty, Whole
 from podyard_cli.terminal import stdin_has_data
 
 
@@ -23,7 +23,7 @@ def exec_(
     *,
     interactive: Interactive = False,
     tty: Tty = False,
-    rank: Annotated[int, Parameter(help="In a gang, the rank to run it beside.")] = 0,
+    rank: Annotated[Whole, Parameter(help="In a gang, the rank to run it beside.")] = 0,
     org: Org = None,
     json: Json = False,
     program: Annotated[Program, Parameter(parse=False)],

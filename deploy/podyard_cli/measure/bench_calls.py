@@ -5,14 +5,14 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from podyard_cli import output
-from podyard_cli.options import Count, Json
+from podyard_cli.options import Count, Json, Whole
 from podyard_loadtest.bench import call_bench
 
 
 async def calls(
     *,
     calls: Count = 2000,
-    inputs: Annotated[int, Parameter(validator=validators.Number(gte=10))] = 10_000,
+    inputs: Annotated[Whole, Parameter(validator=validators.Number(gte=10))] = 10_000,
     json: Json = False,
 ) -> int:
     """Time `.remote()` and `.map` on a warm instance of a throwaway yard.

@@ -2,11 +2,12 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 from typing import TYPE_CHECKING
 
 from podyard.base.errors import Code, PodyardError
 from podyard_cli import output
-from podyard_cli.options import Count, Json
+from podyard_cli.options import WHOLE, Count, Json
 from podyard_loadtest.bench.kernels.cases import ConvCase, MatmulCase, read_cases
 from podyard_loadtest.bench.kernels.selection import Part, select
 
@@ -19,7 +20,7 @@ def kernels(
     only: list[Part] | None = None,
     gemm: Path | None = None,
     conv: Path | None = None,
-    threads: list[int] | None = None,
+    threads: Annotated[list[int] | None, WHOLE] = None,
     rounds: Count = 7,
     json: Json = False,
 ) -> None:

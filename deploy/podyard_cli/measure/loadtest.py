@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard_cli import output
-from podyard_cli.options import Count, Json
+from podyard_cli.options import Count, Json, Whole
 from podyard_loadtest.cluster import namespace
 from podyard_loadtest.load.results import in_words
 from podyard_loadtest.load.traffic import TaskName
@@ -36,7 +36,7 @@ def loadtest(
     rate: float | None = None,
     chaos: Annotated[bool, Parameter(show_default=False)] = False,
     faults: Count | None = None,
-    seed: int | None = None,
+    seed: Whole | None = None,
     history: Count | None = None,
     report: Path | None = None,
     json: Json = False,

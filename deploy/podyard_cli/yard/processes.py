@@ -18,7 +18,7 @@ from podyard.messages.facts import State
 from podyard.messages.requests import ListJobs, Nothing
 from podyard.runtime import keepers
 from podyard_cli import output
-from podyard_cli.options import Json, Yes
+from podyard_cli.options import WHOLE, Json, Whole, Yes
 from podyard_cli.yard.discover import write_this_machine
 from podyard_launcher import yard as launcher
 from podyard_launcher.admin import operate
@@ -32,9 +32,11 @@ from podyard_launcher.tools import outbound
 
 _NAMED, _ASKING_S = 10, 2.0
 
-Port = Annotated[int, Parameter(env_var="PODYARD_PORT", help="The bus's port; 0 picks a free one.")]
+Port = Annotated[
+    Whole, Parameter(env_var="PODYARD_PORT", help="The bus's port; 0 picks a free one.")
+]
 HttpPort = Annotated[
-    int, Parameter(env_var="PODYARD_HTTP_PORT", help="The gateway's port; 0 picks a free one.")
+    Whole, Parameter(env_var="PODYARD_HTTP_PORT", help="The gateway's port; 0 picks a free one.")
 ]
 
 
@@ -45,7 +47,7 @@ class _NetworkOptions:
     """Serve other machines, with TLS, at this name or address. Later starts keep all of these."""
     bind: str | None = None
     """Where to listen, such as `0.0.0.0`, if that is not --host."""
-    https_port: int | None = None
+    https_port: Whole | None = None
     """The gateway's port there: 8443 by default, and 0 picks a free one."""
     certificate: Path | None = None
     """Your own for HTTPS, in PEM, with any intermediates. By default the yard signs one."""
@@ -81,7 +83,9 @@ async def up(
     *,
     fleet: Annotated[Path | None, Parameter(env_var="PODYARD_FLEET")] = None,
     this_machine: bool = False,
-    workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=64))] = None,
+    workers: Annotated[
+        int | None, WHOLE, Parameter(validator=validators.Number(gte=1, lte=64))
+    ] = None,
     port: Port = PORT,
     http_port: HttpPort = HTTP_PORT,
     network: _NetworkOptions = _AS_BEFORE,

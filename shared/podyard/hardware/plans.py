@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from podyard.base.errors import Code, PodyardError
@@ -217,17 +218,28 @@ Work = Product | Convolution
 def best_plan(work: Work, topology: Topology) -> Plan:
     """The fastest plan that fits the devices' memory, and does not squander it."""
     require_fit(work, topology.ask, topology.memory_bytes)
-    most = min(topology.memory_bytes, _MOST_WASTE * _needed(work, topology.devices))
-    fitting = (ways for ways in work.choices(topology.devices) if work.device_bytes(ways) <= most)
+    fitting = _frugal_choices(work, topology.devices, topology.memory_bytes)
     plans = (work.plan(ways, topology, topology.spec or _STAND_IN) for ways in fitting)
     return min(plans, key=lambda plan: plan.time.total_s)
+
+
+def _frugal_choices(work: Work, devices: int, memory_bytes: int) -> Iterator[Ways]:
+    """Waste is judged among the plans that give an item as many devices. So a stack's length has no
+    say in it, and a shorter stack may take any plan that a longer one may."""
+    for _, alike in groupby(work.choices(devices), key=lambda ways: ways[:-3]):
+        needs = {ways: work.device_bytes(ways) for ways in alike}
+        most = min(memory_bytes, _MOST_WASTE * min(needs.values()))
+        yield from (ways for ways, needed in needs.items() if needed <= most)
 
 
 def mesh_bytes(work: Work, topology: Topology) -> int:
     """The most real memory that simulating a plan takes, beside the whole operands and result: the
     devices' buffers if none were shared, and the copies made while one of them computes."""
-    buffers_bytes = (topology.devices + 2) * best_plan(work, topology).device_bytes
-    return buffers_bytes + (work.copy_bytes if isinstance(work, Product) else 0)
+    plan, busy, copy_bytes = best_plan(work, topology), topology.devices, 0
+    if isinstance(work, Product):  # A device with no item holds nothing.
+        by_item = plan.mesh.get("items", 1)
+        busy, copy_bytes = busy // by_item * min(by_item, work.items), work.copy_bytes
+    return (busy + 2) * plan.device_bytes + copy_bytes
 
 
 def on_mesh(work: Work, devices: int) -> bool:

@@ -14,6 +14,7 @@ from podyard.kernels._job import Cancel
 from podyard.kernels._problems import Layer
 from podyard.kernels._threads import thread_limit
 from podyard.kernels._weights import Packed
+from podyard.kernels._wide_padding import WIDE, without_unread_padding
 
 _layer = lru_cache(maxsize=256)(Layer.of)
 _remembered = lru_cache(maxsize=256)(route)
@@ -58,9 +59,11 @@ def conv2d(
         y.fill(0)
         finish_in_place(y, bias, relu)
         return y
+    if max(layer.padding) >= WIDE:
+        images, layer = without_unread_padding(images, layer)
     images, weights = np.ascontiguousarray(images), np.ascontiguousarray(weights)
     find = _remembered if weights.size // layer.filters <= _MAX_REMEMBERED_TAPS else route
-    for allowed in (bool(winograd), False):  # Winograd gives up on numbers that are not finite.
+    for allowed in (bool(winograd), False):  # Winograd gives up where it would be inaccurate.
         job, form = find(layer, packed is not None, allowed, threads)
         ready = weights
         if form:

@@ -4,7 +4,7 @@ An address is an integer that counts floats: the address in bytes, over four. So
 `a[i, j]` is `a + i * stride + j`, here and in all the kernels. Nothing checks bounds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -235,25 +235,36 @@ class Emitter:
         """A NaN stays a NaN."""
         return self.builder.select(self.builder.fcmp_ordered("<", vector, floor), floor, vector)
 
+    def larger_magnitude(self, magnitude: Vector, vector: Vector) -> Vector:
+        """The larger of a magnitude and that of `vector`."""
+        size = self.call(f"llvm.fabs.v{LANES}f32", _VECTOR, vector)
+        return self.at_least(magnitude, size)
+
+    def exceeds(self, vector: Vector, bits: Int) -> Int:
+        """1 if any lane is more than the float that has those bits, and otherwise 0."""
+        limit = self.builder.bitcast(self.builder.trunc(bits.value, I32), _FLOAT)
+        lanes = self.builder.fcmp_ordered(">", vector, self._splat(limit))
+        mask = self.builder.zext(self.builder.bitcast(lanes, ir.IntType(LANES)), I64)
+        return Int(self.builder, mask).equals(0).pick(0, 1)
+
     def shuffle(self, a: Vector, b: Vector, lanes: list[int]) -> Vector:
         """The lanes of `b` are numbered after those of `a`."""
         return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
-    def totals(self, vectors: list[Vector]) -> Vector:
+    def totals(
+        self, vectors: list[Vector], add: Callable[[Vector, Vector], Vector] | None = None
+    ) -> Vector:
         """Lane i is the sum of the lanes of `vectors[i]`, which are added in a fixed order.
 
         Each round adds lanes whose numbers differ in one bit. While there are several vectors, two
         share the one result.
         """
-        bit = 1
+        bit, add = 1, add or self.builder.fadd
         while bit < LANES:
             own = [lane + LANES * bool(lane & bit) for lane in range(LANES)]
             other = [lane ^ bit for lane in own]
             pairs = [(vectors[i], vectors[i : i + 2][-1]) for i in range(0, len(vectors), 2)]
-            vectors = [
-                self.builder.fadd(self.shuffle(*pair, own), self.shuffle(*pair, other))
-                for pair in pairs
-            ]
+            vectors = [add(self.shuffle(*pair, own), self.shuffle(*pair, other)) for pair in pairs]
             bit *= 2
         return vectors[0]
 

@@ -6,7 +6,8 @@ slices. If they are few and much used, that is done once for all tasks; otherwis
 as it goes, since reading them back would take longer.
 
 The transforms mix a whole patch, so a NaN or an infinity would spoil outputs that it should not
-reach. A task that sees such an output gives the job up, and the caller convolves directly.
+reach, and a huge value would drown them. A task that sees either gives the job up, and the caller
+convolves directly.
 """
 
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from podyard.kernels._finish import Finish
 from podyard.kernels._job import Job
 from podyard.kernels._moves import clear
 from podyard.kernels._problems import Layer
+from podyard.kernels._range import is_loud, is_too_wide, limit_for
 from podyard.kernels._target import L2, LANES, LINE
 from podyard.kernels._threads import Call
 from podyard.kernels._tile import COLUMNS, ROWS, Ahead, Matrix, Panels, Windows, sweep
@@ -43,6 +45,7 @@ _TRANSFORM_COST = 8
 
 
 class _Plan(NamedTuple):
+    images: int
     height: int
     width: int
     channels: int
@@ -147,6 +150,7 @@ def winograd(layer: Layer, threads: int, is_packed: bool) -> tuple[Job, Form | N
     stride = round_up(depth, LANES)
     is_raw = is_packed and not (shared or channels % depth or filters % width)
     plan = _Plan(
+        images=layer.images,
         height=layer.height,
         width=layer.width,
         channels=channels,
@@ -215,6 +219,9 @@ def _convolve(call: Call, task: int) -> int:
     own_slice = results + PLANES * p.result_gap
     spare = own_slice + PLANES * p.slice_gap
     _transform_patches(plan, x, first, count, scratch, spare)
+    # With 5x5 filters, the transforms take no value to an output whose window lacks it.
+    if p.taps == 3 and begin == 0 and _has_too_wide_a_patch(plan, x, first, count, scratch):
+        return 1
     for left in range(begin, min(begin + p.task_filters, p.filters), p.slice_filters):
         width = (min(p.slice_filters, p.filters - left) + LANES - 1) & -LANES
         for part in range(p.slices_deep):
@@ -264,6 +271,25 @@ def _transform_patches(plan: int, x: int, first: int, count: int, target: int, z
             patch = Patch(image + start, p.height, p.width, p.channels, row, column, zeros)
             planes = Planes(target + part * PLANES * p.patch_gap + i * p.patch_stride, p.patch_gap)
             transform_patch(patch, planes, min(p.slice_channels, p.channels - start))
+
+
+@routine
+def _has_too_wide_a_patch(plan: int, x: int, first: int, count: int, transformed: int) -> int:
+    p = _read(plan)
+    limit = limit_for(x, p.images * p.height * p.width, p.channels)
+    for i in range(count):
+        loud = 0
+        for part in range(p.slices_deep):
+            at = transformed + part * PLANES * p.patch_gap + i * p.patch_stride
+            depth = min(p.slice_channels, p.channels - part * p.slice_channels)
+            loud |= is_loud(Planes(at, p.patch_gap), depth, limit)
+        if loud:
+            line, column = (first + i) // p.patches_across, (first + i) % p.patches_across
+            image = x + line // p.patches_down * p.height * p.width * p.channels
+            row, column = line % p.patches_down * p.step - p.above, column * p.step - p.beside
+            if is_too_wide(Patch(image, p.height, p.width, p.channels, row, column, 0)):
+                return 1
+    return 0
 
 
 @routine

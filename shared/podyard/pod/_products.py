@@ -65,6 +65,7 @@ def conv2d(
     *,
     dilation: Pair = 1,
     groups: int = 1,
+    winograd: bool = True,
     out: Sequence[Axes] | None = None,
     reduce: bool = True,
 ) -> Array:
@@ -104,6 +105,7 @@ def conv2d(
         padding=own_padding,
         dilation=dilation,
         groups=groups,
+        winograd=winograd,
         threads=mesh.threads,
         cancel=mesh.cancel,
     )

@@ -178,10 +178,57 @@ def test_a_nan_or_an_infinity_goes_where_it_goes_in_numpy(layer, bad, spoiled):
     assert_is_correlation(kernels.conv2d(*both, **options), *both, options)
 
 
+@pytest.mark.parametrize("step", ["stride", "dilation"])
+def test_padding_that_no_window_reads_is_not_written_out(step):
+    """Written out, it would take petabytes. A narrower one puts the same pixels in each window."""
+    x, w = normal(2, 5, 4, 20), normal(3, 3, 20, 24)
+    y = kernels.conv2d(x, w, **{"padding": 10**7, step: 10**7})
+    assert_is_correlation(y, x, w, {"padding": 10, step: 10})
+
+
 def test_winograd_does_not_overflow_where_the_answer_is_finite():
     x, w, options = operands("Winograd, shared filters")
     x, w = np.sign(x) * np.float32(3e38), w * np.float32(1e-4)
     assert_is_correlation(kernels.conv2d(x, w, **options), x, w, options)
+
+
+@pytest.mark.parametrize("layer", [name for name in LAYERS if name.startswith("Winograd")])
+@pytest.mark.parametrize("density", [1, 0.02])
+def test_a_huge_value_does_not_spoil_outputs_whose_windows_miss_it(layer, density):
+    x, w, options = operands(layer)
+    x = x * (np.random.default_rng(0).random(x.shape) < density)
+    for row, column in np.ndindex(4, 4):
+        spiked, marked = x.copy(), np.zeros_like(x)
+        spiked[-1, row, column, -1], marked[-1, row, column, -1] = -1e8, 1
+        missed = kernels.conv2d(marked, np.ones_like(w), **options, winograd=False) == 0
+        found = kernels.conv2d(spiked, w, **options)[missed]
+        exact = kernels.conv2d(spiked, w, **options, winograd=False)[missed]
+        assert_agrees(found, exact, np.abs(exact).max(), 1e-5)
+
+
+ORDINARY = {
+    "ReLU": lambda x, chance: np.maximum(x, 0),
+    "sparse": lambda x, chance: x * (chance < 0.005),
+    "sparse pixels": lambda x, chance: x * (chance[..., :1] < 0.1),
+    "bytes": lambda x, chance: np.round(255 * chance[..., :1] ** 8) + 0 * x,
+    "channels of unlike scales": lambda x, chance: x * np.logspace(-6, 6, x.shape[3]),
+    "images of unlike scales": lambda x, chance: x * np.logspace(-9, 9, 4)[:, None, None, None],
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_ordinary_activations_keep_to_winograd(kind):
+    x, w = normal(4, 56, 56, 32), normal(3, 3, 32, 64)
+    x = ORDINARY[kind](x, np.random.default_rng(0).random(x.shape))
+    assert (kernels.conv2d(x, w, 1, 1) != kernels.conv2d(x, w, 1, 1, winograd=False)).any()
+
+
+def test_a_pixel_just_within_winograds_range_costs_under_a_thousandth():
+    x, w = normal(1, 30, 30, 64), normal(3, 3, 64, 64)
+    x[0, 9, 9] = 1500
+    found, exact = kernels.conv2d(x, w, 1, 1), correlate(x, w, padding=1)
+    found[0, 8:11, 8:11] = exact[0, 8:11, 8:11] = 0
+    assert_agrees(found, exact, exact.std(), 1e-3)
 
 
 def test_without_winograd_whole_numbers_are_exact():

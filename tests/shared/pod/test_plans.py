@@ -63,6 +63,14 @@ def test_a_stack_spreads_by_item_and_needs_no_links():
     assert (plan.mesh, plan.time.link_s) == ({"items": 8, "m": 1, "n": 1, "k": 1}, 0)
 
 
+@pytest.mark.parametrize("gpu", ["v5p-128", "v5p-1024", "h100:64"])
+@pytest.mark.parametrize("shape", [(128, 128, 64), (1024, 1024, 1024), (512, 512, 65536)])
+def test_a_longer_stack_is_never_faster(gpu, shape):
+    stacks = (Product(*shape, "bf16", items) for items in (2, 3, 4, 5, 8, 9, 32, 33))
+    times = [best_plan(each, topology_of(parse_gpu(gpu))).time.total_s for each in stacks]
+    assert times == sorted(times)
+
+
 @given(topologies, st.integers(3, 40), st.integers(1, 2), st.sampled_from([1, 4]), st.data())
 def test_a_convolutions_plan(topology, height, stride, groups, data):
     x, w = (3, height, 5, 3 * groups), (3, 3, 3, 8)

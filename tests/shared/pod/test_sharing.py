@@ -175,11 +175,18 @@ def test_a_broadcast_operand_is_not_multiplied_in_memory():
 
 @pytest.mark.parametrize("dtype", ["float32", "bf16"])
 @pytest.mark.parametrize(
-    "sizes", [(512, 512, 512), (1024, 1024, 64), (16, 1024, 1024), (1024, 16, 1024)]
+    "sizes",
+    [
+        (1, 512, 512, 512),
+        (1, 1024, 1024, 64),
+        (1, 16, 1024, 1024),
+        (1, 1024, 16, 1024),
+        (2, 512, 512, 512),
+    ],
 )
 def test_every_plan_takes_no_more_real_memory_than_is_set_aside(monkeypatch, sizes, dtype):
-    work, topology = Product(*sizes, dtype), topology_of(parse_gpu("v5p-8"))
-    wholes = np.ones((1, work.m, work.k), "f"), np.ones((1, work.k, work.n), "f")
+    work, topology = Product(*sizes[1:], dtype, items=sizes[0]), topology_of(parse_gpu("v5p-8"))
+    wholes = np.ones((work.items, work.m, work.k), "f"), np.ones((work.items, work.k, work.n), "f")
 
     def carry_out(plan):
         mesh = pod.Mesh(topology, plan.mesh, threads=1)
