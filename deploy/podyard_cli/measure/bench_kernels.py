@@ -2,8 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from podyard.base.errors import Code, PodyardError
 from podyard_cli import output
