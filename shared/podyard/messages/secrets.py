@@ -37,6 +37,6 @@ class Secrets(Reply, frozen=True):
     secrets: list[Secret]
 
 
-SET = Endpoint("secrets.set", SetSecret, Secret, "member", private=True)
-LIST = Endpoint("secrets.list", Nothing, Secrets, "viewer", private=True)
+SET = Endpoint("secrets.set", SetSecret, Secret, "member")
+LIST = Endpoint("secrets.list", Nothing, Secrets, "viewer")
 REMOVE = Endpoint("secrets.remove", RemoveSecret, Done, "member")
