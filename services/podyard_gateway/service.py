@@ -8,13 +8,14 @@ import anyio
 from podyard.base.home import Home
 from podyard.bus.files import Files
 from podyard.bus.vault import Vault
-from podyard.messages import api, folders, programs, volumes, work
+from podyard.messages import api, folders, metrics, programs, volumes, work
 from podyard.runtime.leader import Leader
 from podyard.runtime.service import Service
 from podyard.runtime.view import View
 from podyard_gateway.core import Gateway
 from podyard_gateway.files.downloads import Downloads
 from podyard_gateway.files.live_outputs import list_outputs, read_output
+from podyard_gateway.files.metrics import get_metrics
 from podyard_gateway.files.uploads import Uploads
 from podyard_gateway.http.authentication import Authenticator, identify
 from podyard_gateway.http.certificate import Https
@@ -63,6 +64,7 @@ async def _open(home: Home, leader: Leader[Gateway]) -> None:
     await leader.answer(api.PUT_FILE, uploads.put)
     await leader.answer(api.GET_FILE, downloads.get_file)
     await leader.answer(api.GET_LOG, downloads.get_log)
+    await leader.answer(metrics.GET, partial(get_metrics, leader.bus, files))
     await leader.answer(work.PUT_OUTPUT, uploads.put_output)
     await leader.answer(work.GET_INPUT, downloads.get_input)
     await leader.answer(work.GET_PEER_LOG, downloads.get_peer_log)

@@ -1,4 +1,4 @@
-"""What tenants ask of their running jobs: their logs, their outputs so far, and a way in."""
+"""What tenants ask of their running jobs: their logs, use and outputs so far, and a way in."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from podyard.folders.guarded import GuardedFolder
 from podyard.messages import api, folders, programs
 from podyard.messages.api import Caller
 from podyard.messages.folders import Entries, InAttempt, ListPath, Portion, ReadPath
+from podyard.messages.metrics import GetMetrics, Metrics, live_series
 from podyard.messages.programs import Connect, Opened
 from podyard.messages.replies import Page
 from podyard.messages.requests import GetLog
@@ -38,6 +39,7 @@ class Visits:
     async def serve(self, server: Server) -> None:
         name, streams = self._worker, self.streams
         await server.answer(api.live_log(name), self._read_log)
+        await server.answer(live_series(name), self._read_series)
         await server.answer(folders.list_outputs_at(name), self._list_outputs)
         await server.answer(folders.read_output_at(name), self._read_output)
         await server.answer(programs.connect(name), self._connect)
@@ -56,6 +58,12 @@ class Visits:
             longest_s = _LONGEST_PAUSE_AT_A_TERMINAL_S if is_typed_at else _LONGEST_PAUSE_S
             await anyio.sleep(pause_s := min(1.5 * pause_s, longest_s))
         raise PodyardError(Code.NOT_FOUND, f"{request.id} is not running here.")
+
+    async def _read_series(self, _: Caller, request: GetMetrics) -> Metrics:
+        if (run := self._executor.find((request.id, request.attempt or 0))) is None:
+            raise PodyardError(Code.NOT_FOUND, f"{request.id} is not running here.")
+        series = run.workload.series()
+        return Metrics(run.machine.number, [series] if series else [])
 
     async def _list_outputs(self, _: Caller, request: InAttempt) -> Entries:
         assert request.listing

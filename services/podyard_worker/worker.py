@@ -16,12 +16,14 @@ from podyard.certificates.signing import Signer
 from podyard.domain.container_images import own_architecture
 from podyard.messages import api, work
 from podyard.messages.api import Caller
+from podyard.messages.facts import Usage
 from podyard.messages.replies import Pong
 from podyard.messages.requests import Nothing
 from podyard.messages.work import AttemptId, Progress, Sources
 from podyard.runtime.server import Server
 from podyard_worker.attempt.executor import RealExecutor
 from podyard_worker.attempt.machine import Phase
+from podyard_worker.attempt.run import AttemptRun
 from podyard_worker.keeper.protocol import Sizes
 from podyard_worker.link import Link
 from podyard_worker.visits import Visits
@@ -171,7 +173,16 @@ class Worker:
                 )
                 for run in lasting
             }
+            self._sample(lasting, sizes)
             seen_before = {run.machine.id for run in runs}
+
+    def _sample(self, runs: list[AttemptRun], sizes: Sizes) -> None:
+        now = self._executor.now()
+        for run in runs:
+            if run.machine.phase is Phase.RUNNING:
+                job = run.machine.job.job
+                cpu_s = sizes.usage.get(job, Usage()).cpu_s
+                run.workload.sample(run.machine.run_s(now), cpu_s, sizes.memory_bytes.get(job))
 
     async def _ping(self, _: Caller, __: Nothing) -> Pong:
         if not (self._resources.kernels_ready.is_set() and self._resources.drivers.has_settled):

@@ -5,6 +5,7 @@ const LATEST_ONLY = {
   gpu: null,
   instance_type: null,
   zone: null,
+  physical: null,
   hosts: [],
   limit_s: null,
   modelled_s: null,

@@ -8,6 +8,7 @@ import { session } from "./session.js";
 import { toggleTheme } from "./theme.js";
 
 const SECTIONS = ["Fleet", "Jobs", "Run", "Bookings", "Credit", "Verify", "Storage"];
+const OPERATORS_SECTIONS = ["Hosts", "Usage"];
 
 export function showBar(section) {
   const brand = h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "Podyard");
@@ -21,7 +22,8 @@ function navigation(section) {
     const name = title.toLowerCase();
     return h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, title);
   };
-  return h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry));
+  const titles = session.isOperator ? [...SECTIONS, ...OPERATORS_SECTIONS] : SECTIONS;
+  return h("nav", { "aria-label": "Sections" }, titles.map(entry));
 }
 
 function tools() {

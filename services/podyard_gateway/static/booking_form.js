@@ -12,6 +12,7 @@ import {
   typedGpus,
   typedSeconds,
 } from "./format.js";
+import { hardware } from "./hardware.js";
 import { facts, field, form } from "./parts.js";
 
 const REPEAT = "If your last try went through, this finds that booking, and pays nothing more.";
@@ -70,7 +71,7 @@ const heldTo = (quote, request) => ({
 
 const terms = (quote) => [
   facts({
-    Devices: `${devices(quote)}, in ${quote.zone}`,
+    Devices: [hardware(quote), ` in ${quote.zone}`],
     From: fullMoment(quote.start),
     Until: `${fullMoment(quote.end)} (${duration(secondsBetween(quote.start, quote.end))})`,
     "Time zone": quote.timezone,

@@ -1,7 +1,7 @@
 // Modal questions and messages.
 
 import { h } from "./dom.js";
-import { problem } from "./parts.js";
+import { form, problem } from "./parts.js";
 
 /** Resolves, once it is closed, to whether `action` was chosen. */
 export function dialog(title, body, action) {
@@ -10,15 +10,26 @@ export function dialog(title, body, action) {
     action && h("button.danger", { value: "yes" }, action),
   ];
   const content = h("form", { method: "dialog" }, h("h2", title), body, h("div.send", buttons));
+  const element = open(title, content);
+  return new Promise((resolve) => {
+    element.onclose = () => resolve(element.returnValue === "yes");
+  });
+}
+
+/** A form that stays open, and shows why, until `send` takes its values. */
+export function formDialog(title, action, send, ...fields) {
+  const close = () => element.close();
+  const content = form(action, (values) => send(values).then(close), h("h2", title), fields);
+  content.querySelector(".send").prepend(h("button", { type: "button", onclick: close }, "Cancel"));
+  const element = open(title, content);
+}
+
+function open(title, content) {
   const element = h("dialog", { "aria-label": title }, content);
+  element.addEventListener("close", () => element.remove());
   document.body.append(element);
   element.showModal();
-  return new Promise((resolve) => {
-    element.onclose = () => {
-      element.remove();
-      resolve(element.returnValue === "yes");
-    };
-  });
+  return element;
 }
 
 /** A button for something that can be refused. With `confirm`, it asks that first. */

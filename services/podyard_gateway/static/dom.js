@@ -1,6 +1,6 @@
 // Building and updating elements. A string only ever becomes a text node, so it is never markup.
 
-const SVG_TAGS = new Set(["svg", "rect", "line", "text", "g", "title"]);
+const SVG_TAGS = new Set(["svg", "rect", "line", "path", "text", "g", "title"]);
 
 /** An element, as in `h("a.button", {href, onclick}, "Stop")`. Null and false are left out. */
 export function h(selector, ...children) {

@@ -80,6 +80,13 @@ export const clock = (time, seconds = false) => parts(time)[1].slice(0, seconds 
 export const moment = (time, seconds = false) =>
   (day(time) === day(Date.now()) ? "" : `${day(time)} `) + clock(time, seconds);
 
+/** The month, as in "2027-03", that is so many `months` later. */
+export const monthAfter = (month, months) =>
+  new Date(Date.UTC(month.slice(0, 4), month.slice(5) - 1 + months)).toISOString().slice(0, 7);
+
+export const monthName = (month, how = { month: "long", year: "numeric" }) =>
+  new Date(`${month}-01`).toLocaleDateString("en", { ...how, timeZone: "UTC" });
+
 /** As in "Mon 2027-03-01 22:00", for when a wrong day would cost money. */
 export function fullMoment(time) {
   const how = { weekday: "short", timeZone: session.me.timezone };

@@ -6,7 +6,7 @@ import { facts } from "./parts.js";
 import { toggleTheme } from "./theme.js";
 
 const HELP = {
-  "1 to 7": "Go to a page",
+  "1, 2, 3…": "Go to a page",
   "/": "Search the jobs",
   "j, k": "Next or previous row or block; Enter opens it",
   "← ↑ → ↓": "Move through the hosts of a block",

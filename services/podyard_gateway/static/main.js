@@ -7,16 +7,20 @@ import { feed, listen, pause } from "./feed.js";
 import { bookings } from "./pages/bookings.js";
 import { credit } from "./pages/credit.js";
 import { fleet } from "./pages/fleet.js";
+import { hosts } from "./pages/hosts.js";
 import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
 import { outages } from "./pages/outages.js";
 import { run } from "./pages/run.js";
 import { storage } from "./pages/storage.js";
+import { usage } from "./pages/usage.js";
 import { verify } from "./pages/verify.js";
 import { empty, problem, prose } from "./parts.js";
 import { session } from "./session.js";
 
-const PAGES = new Map(Object.entries({ fleet, jobs, run, bookings, credit, verify, storage }));
+const PAGES = new Map(
+  Object.entries({ fleet, jobs, run, bookings, credit, verify, storage, hosts, usage }),
+);
 /** Where a section has a page within it, as in `#/jobs/ID`. */
 const INNER_PAGES = { jobs: job, fleet: outages };
 

@@ -125,6 +125,20 @@ export function barred(what) {
   return empty("You are a viewer", `Only a member or an admin can ${what}.`);
 }
 
+export const onlyForTheOperator = (what) =>
+  !session.isOperator && empty("For the operator", `Only the yard's operator can ${what}.`);
+
+/** A place for a sentence on what has just been done. `report` puts it there, and calls `then`. */
+export function receipt(then) {
+  const element = h("div", { role: "status" });
+  function report(news) {
+    patch(element, h("p.verdict.good", news));
+    element.scrollIntoView({ block: "nearest" });
+    then();
+  }
+  return { element, report };
+}
+
 /** The pager of a list whose reply has a `next`. */
 export const pager = (path, query, next, [first, onward] = ["Newest", "Older"]) =>
   (Boolean(query.before) || next !== null) &&

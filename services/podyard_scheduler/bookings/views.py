@@ -26,6 +26,7 @@ def quote_view(made: BookingMade, grant: Grant, roster: Roster) -> Quote:
         instance_type=grant.instance_type,
         zone=grant.zone,
         hosts=grant.hosts,
+        physical=grant.physical,
         start=to_datetime(made.start),
         end=to_datetime(made.start + grant.limit_s),
         timezone=roster.require_fleet().timezone,

@@ -26,6 +26,7 @@ from podyard.messages.lookups import (
     Original,
     Rank,
     SealedVariables,
+    SeriesPlace,
 )
 from podyard.messages.replies import AttemptFiles, Done, FileInfo, JobFiles, Salt
 from podyard.messages.requests import JobId
@@ -63,6 +64,7 @@ class Lookups(Stage):
             api.LIST_FILES: self._list_files,
             lookups.FIND_OUTPUT: self._find_output,
             lookups.FIND_LOG: self._find_log,
+            lookups.FIND_SERIES: self._find_series,
             lookups.FIND_DOOR: self._find_door,
             lookups.FIND_INPUT: self._find_input,
             lookups.FIND_PEER: self._find_peer,
@@ -105,6 +107,21 @@ class Lookups(Stage):
                 result.attempt, True, log=result.log or EMPTY, turns=result.turns, gap=result.gap
             )
         return LogPlace(wanted.attempt or 0, True)
+
+    def _find_series(self, _: Caller, request: lookups.FindSeries, now: Instant) -> SeriesPlace:
+        wanted, job = request.wanted, self._storage.live_job(request.org, request.wanted.id)
+        if self._listing.is_yet_to_be_submitted(request.org, wanted.id):
+            return SeriesPlace(1)
+        if job and job.state in LIVE:
+            current = len(job.attempts) + (job.state == State.QUEUED)
+            if (number := wanted.attempt or current) >= current:
+                if job.state != State.RUNNING or number > current:
+                    return SeriesPlace(number)
+                ranks = job.attempts[-1].grant.ranks_of(job.submitted.request.task)
+                return SeriesPlace(number, tuple(dict.fromkeys(each.worker for each in ranks)))
+        if result := self._result(request.org, wanted.id, wanted.attempt):
+            return SeriesPlace(result.attempt, files=result.series)
+        return SeriesPlace(wanted.attempt or 0)
 
     def _find_door(self, _: Caller, request: lookups.FindDoor, now: Instant) -> Answer[Door]:
         wanted, job = request.wanted, self._not_ended(request.org, request.wanted.id)

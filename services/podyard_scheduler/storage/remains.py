@@ -19,13 +19,14 @@ class Result(Struct, array_like=True, omit_defaults=True):
     turns: File | None = None
     bundles: tuple[Bundle, ...] = ()
     gap: Gap | None = None
+    series: tuple[File, ...] = ()
 
     @classmethod
     def of(cls, number: int, outcome: Outcome, report: Report | None) -> "Result":
         if report is None:
             return cls(number, outcome)
         files = report.log, report.outputs, report.turns, report.bundles, report.gap
-        return cls(number, outcome, *files)
+        return cls(number, outcome, *files, series=report.series)
 
     def by_name(self) -> dict[str, File]:
         """By their paths in a pulled folder."""
@@ -71,7 +72,7 @@ class Remains(Struct, array_like=True, omit_defaults=True):
         files = self.unseen.copy()
         for result in self.results:
             files += filter(None, (result.log, result.turns, *result.outputs.values()))
-            files += files_of(result.bundles)
+            files += (*result.series, *files_of(result.bundles))
         if self.checkpoint and self.checkpoint.file:
             files.append(self.checkpoint.file)
         return files

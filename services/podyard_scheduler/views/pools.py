@@ -26,6 +26,7 @@ class _Count(NamedTuple):
     total: int
     free: int
     free_singly: int
+    physical: bool
 
 
 def pool_views(timeline: Timeline, org: str, now: Instant) -> list[Pool]:
@@ -51,6 +52,7 @@ def _pool(name: str, counts: list[_Count], fleet: Fleet) -> Pool:
         total=sum(count.total for count in counts),
         free=sum(count.free for count in counts),
         free_singly=sum(count.free_singly for count in counts),
+        physical=sum(count.total for count in counts if count.physical),
         hourly=price.hourly,
         billed_by=price.billed_by,
         currency=fleet.currency,
@@ -65,7 +67,7 @@ def _counts(partition: Partition, rooms: list[Room], fleet: Fleet) -> Iterator[_
     def count(pool: str, on_a_host: int, free: list[int], *, takes_one: bool) -> _Count:
         usable = map(min, free, (_portions(room, partition, on_a_host) for room in rooms))
         singly = sum(usable) if takes_one else 0
-        return _Count(pool, terms.zone, hosts * on_a_host, sum(free), singly)
+        return _Count(pool, terms.zone, hosts * on_a_host, sum(free), singly, terms.physical)
 
     if machine.gpu is None or terms.cpu_jobs:
         cores = [max(room.cpu_milli, 0) // 1000 for room in rooms]

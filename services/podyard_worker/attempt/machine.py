@@ -111,6 +111,7 @@ class Collected(NamedTuple):
     gap: Gap | None = None
     checkpoint_bytes: int | None = None
     usage: Usage | None = None
+    series: tuple[File, ...] = ()
 
 
 class Failed(NamedTuple):
@@ -340,11 +341,11 @@ class AttemptMachine:
         assert self._stopped
         ending, outputs, bundles = collected.ending, collected.outputs, collected.bundles
         run_s, ended_at = self._times(self._stopped)
-        usage = collected.usage
+        usage, series = collected.usage, collected.series
         for worker in sorted(self.peers):
             peer = self.order.reports[worker]
             outputs, bundles = peer.outputs | outputs, bundles + peer.bundles
-            usage = Usage.total([usage, peer.usage])
+            usage, series = Usage.total([usage, peer.usage]), series + peer.series
             if ending == SUCCESS:
                 ending = Ending(peer.outcome, peer.reason, peer.exit_code)
         report = Report(
@@ -363,6 +364,7 @@ class AttemptMachine:
             gap=collected.gap,
             checkpoint_bytes=collected.checkpoint_bytes,
             usage=usage,
+            series=series,
         )
         self.phase = Phase.REPORTED
         certificate = self._signer.sign(STATEMENT_TYPE, self._state(report)) if self.leads else None

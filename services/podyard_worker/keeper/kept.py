@@ -86,6 +86,10 @@ class KeptAttempt:
     def usage(self) -> Usage | None:
         return Usage.total(rank.usage for rank in self._ranks.each.values())
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._ranks.real_bytes
+
     def reopen(self) -> None:
         self.log.go_on()
         self.outlives_its_worker = True

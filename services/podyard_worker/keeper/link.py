@@ -154,6 +154,7 @@ class Keepers:
                 its_own = await link.ask(p.Measure(room_bytes), p.Sizes)
                 sizes.unstored_bytes.update(its_own.unstored_bytes)
                 sizes.usage.update(its_own.usage)
+                sizes.memory_bytes.update(its_own.memory_bytes)
         return sizes
 
     async def open(self, request: p.Open) -> socket.socket:

@@ -160,7 +160,7 @@ class Keeper:
                 attempt.caps.room_bytes = room_bytes.get(job, attempt.caps.room_bytes)
                 sizes.unstored_bytes[job] = attempt.caps.last.unstored_bytes
                 if usage := attempt.usage():
-                    sizes.usage[job] = usage
+                    sizes.usage[job], sizes.memory_bytes[job] = usage, attempt.memory_bytes
         return sizes
 
     async def _do(self, request: p.Request) -> object:

@@ -108,6 +108,8 @@ class Greeting(_Message, frozen=True):
 class Sizes(_Message, frozen=True):
     unstored_bytes: dict[str, int]
     usage: dict[str, Usage] = {}
+    memory_bytes: dict[str, int] = {}
+    """What all of a job's ranks hold now."""
 
 
 class Reply(_Message, frozen=True):

@@ -62,6 +62,8 @@ class Ranks:
         self.door: socket.socket | None = None
         self.input = JobInput() if plan.stdin else None
         self.made_ns = 0
+        self.real_bytes = 0
+        """As of the last check of its caps."""
         self._plan, self._log, self._memory = plan, log, memory
         self._running = anyio.CancelScope()
         self._has_finished = False
@@ -121,7 +123,7 @@ class Ranks:
             real_bytes += use.real_bytes
             if use.breach:
                 self.fail(f"{rank.plan.name} {use.breach}.", grace=False)
-        most_bytes = self._plan.memory_bytes
+        self.real_bytes, most_bytes = real_bytes, self._plan.memory_bytes
         if most_bytes and self._memory.must_give_way(self, real_bytes, most_bytes):
             held = format_size(real_bytes)
             self.fail(

@@ -20,6 +20,10 @@ class AttemptFolder:
         return self.path / "ended.json"
 
     @property
+    def recording(self) -> Path:
+        return self.path / "recording"
+
+    @property
     def checkpoint(self) -> Path:
         """Unless that lies under the volumes' root."""
         return self.path / "checkpoint"

@@ -8,12 +8,14 @@ from contextlib import AsyncExitStack
 from types import NoneType
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from podyard.base.errors import Code, PodyardError
 from podyard.base.units import MIB
 from podyard.folders.guarded import GuardedFolder
 from podyard.messages.facts import Outcome, Usage
+from podyard.messages.metrics import Series
 from podyard.messages.programs import SILENCE_S, OpenStream
 from podyard.messages.replies import Page
 from podyard.messages.tasks import Command, Function
@@ -34,8 +36,10 @@ from podyard_worker.materials.store import AttemptFiles, Contents, Stretch
 from podyard_worker.workloads.checkpoints import CheckpointFolder
 from podyard_worker.workloads.outputs import Outputs, RankOutputs
 from podyard_worker.workloads.program_plans import ProgramPlanner
+from podyard_worker.workloads.recording import Recording
 from podyard_worker.workloads.workload import Resources, TaskFailed, Workload
 
+_SAVE_RECORDING_S = 30
 _DESERTED_S = 35
 """A program with a door ends by itself once nobody talks to it. This is for one that is stuck."""
 _DESERTED = Ending(
@@ -65,6 +69,7 @@ class ProgramJob(Workload):
         self._callers: list[socket.socket] = []
         self._called = asyncio.Event()
         self._usage: Usage | None = None
+        self._recording, self._recording_saved_s = Recording(), 0.0
 
     # Before the start
 
@@ -115,7 +120,7 @@ class ProgramJob(Workload):
 
     def resume(self, held: AsyncExitStack) -> float:
         self._resumed = holding = self._keepers.found.pop(self.machine.id)
-        self._memo = holding.memo
+        self._memo, self._recording = holding.memo, Recording.load(self._folder.recording)
         self._planner.borrow(held, holding.memo.cores)
         held.enter_context(self._programs.cache.pinned(holding.memo.cached))
         held.enter_context(self._programs.room(len(self._mine)))
@@ -129,23 +134,48 @@ class ProgramJob(Workload):
                 copy_logs(machine, self.files, self._keepers, copied)
             )
         request = p.Wait(machine.id) if self._resumed else self._beginning()
-        if self._checkpoint.is_shared and not self.task.has_door:
-            ended = await self._keepers.ask(request, p.Ended)
-        else:
-            async with anyio.create_task_group() as beside:
-                beside.start_soon(self._checkpoint.keep_saving)
-                beside.start_soon(self._end_if_deserted)
-                ended = await self._keepers.ask(request, p.Ended)
-                beside.cancel_scope.cancel()
+        try:
+            ended = await self._until_ended(request)
+        finally:
+            self._save_recording()
         ending = await self._planner.loan.explain(ended.ending)
         self._usage = self.usage(ended.usage)
         return Failed(ending, ended.run_s) if ending else Ran(ended.run_s)
+
+    async def _until_ended(self, request: p.Wait | p.Begin) -> p.Ended:
+        if self._checkpoint.is_shared and not self.task.has_door:
+            return await self._keepers.ask(request, p.Ended)
+        async with anyio.create_task_group() as beside:
+            beside.start_soon(self._checkpoint.keep_saving)
+            beside.start_soon(self._end_if_deserted)
+            ended = await self._keepers.ask(request, p.Ended)
+            beside.cancel_scope.cancel()
+        return ended
 
     def usage(self, of_its_ranks: Usage | None) -> Usage | None:
         if self.machine.phase is not Phase.RUNNING:
             return self._usage
         cards = self._planner.loan.usage()
         return replace(of_its_ranks or Usage(), cards=cards) if cards else of_its_ranks
+
+    def sample(self, run_s: float, cpu_s: float, memory_bytes: int | None) -> None:
+        self._recording.add(run_s, cpu_s, memory_bytes)
+        if hardware := self.resources.drivers.hardware():
+            cards = (uuid for rank in self._mine for uuid in self._hosts[rank].cards)
+            self._recording.add_cards(cards, hardware)
+        if run_s > self._recording_saved_s + _SAVE_RECORDING_S:
+            self._save_recording()
+
+    def series(self) -> Series | None:
+        if not self._recording.is_worth_keeping:
+            return None
+        return self._recording.series([self._hosts[rank] for rank in self._mine])
+
+    def _save_recording(self) -> None:
+        """For the worker's next process."""
+        if self._recording.is_worth_keeping:
+            self._recording.save(self._folder.recording)
+            self._recording_saved_s = self._recording.run_s
 
     def halt(self, ending: Ending) -> bool:
         self._keepers.tell(p.End(self.machine.id, ending))
@@ -217,7 +247,7 @@ class ProgramJob(Workload):
             await self._keepers.ask(p.Say(self.machine.id, line), NoneType)
         if outputs.flaw and ending == SUCCESS:
             ending = Ending(Outcome.FAILED, outputs.flaw[:MAX_REASON])
-        whole = log_files.read_whole(self._folder.path)
+        whole, series = log_files.read_whole(self._folder.path), self.series()
         return Collected(
             ending,
             log=await self.files.store(Contents(list(map(Stretch.of, whole.pieces)))),
@@ -228,6 +258,7 @@ class ProgramJob(Workload):
             gap=whole.gap,
             checkpoint_bytes=checkpoint_bytes,
             usage=self._usage,
+            series=(await self.files.put([msgspec.json.encode(series)]),) if series else (),
         )
 
     async def discard(self) -> None:

@@ -10,6 +10,7 @@ import anyio
 from podyard.base.clock import Clock
 from podyard.domain.job_logs import STDOUT, JobLog
 from podyard.messages.facts import File, Outcome, Usage
+from podyard.messages.metrics import Series
 from podyard.messages.replies import Page
 from podyard.messages.tasks import GroupInstance, Sleep, Task
 from podyard.messages.work import Ending
@@ -105,6 +106,12 @@ class Workload:
     def usage(self, of_its_ranks: Usage | None) -> Usage | None:
         """With what its devices tell."""
         return of_its_ranks
+
+    def sample(self, run_s: float, cpu_s: float, memory_bytes: int | None) -> None:
+        """Note what it is using now. Only a program is measured."""
+
+    def series(self) -> Series | None:
+        return None
 
     async def outputs(self) -> dict[str, File]:
         return {}

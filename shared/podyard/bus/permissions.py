@@ -39,6 +39,7 @@ def of_worker(name: str) -> Permissions:
             f"orders.{name}.*",
             f"ops.ping.worker.{name}",
             f"ops.logs.{name}",
+            f"ops.metrics.{name}",
             f"ops.connect.{name}",
             f"ops.outputs.{name}.*",
             f"ops.sweep.worker.{name}",
@@ -161,6 +162,7 @@ _SERVICES = {
             "ops.lookup.*",
             "ops.ping.>",
             "ops.logs.*",
+            "ops.metrics.*",
             "ops.connect.*",
             "ops.outputs.*.*",
             "ops.jobs.list",  # For the operator's token.
@@ -170,6 +172,8 @@ _SERVICES = {
             "ops.quotas.set",
             "ops.bookings.list",
             "ops.hosts.map",
+            "ops.hosts.drain",
+            "ops.hosts.resume",
             "ops.orgs.list",
             "ops.usage.get",
             "ops.credit.debit",
@@ -181,7 +185,7 @@ _SERVICES = {
         may_hear=[
             *_asked("files.put", "files.get", "logs.get", "streams.open", "users.whoami"),
             *_asked("jobs.rerun", "outputs.*", "volumes.ls", "volumes.get", "volumes.compare"),
-            *_asked("volumes.put", "volumes.rm"),
+            *_asked("volumes.put", "volumes.rm", "jobs.metrics"),
             "out.>",
             "work.*.variables.get",
             "work.*.checkpoint.ls",

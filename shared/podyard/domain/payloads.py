@@ -76,6 +76,7 @@ class Packer:
             log=report.log and self.stow(org, job, report.log),
             turns=report.turns and self.stow(org, job, report.turns),
             outputs={name: self.stow(org, job, file) for name, file in report.outputs.items()},
+            series=tuple(self.stow(org, job, file) for file in report.series),
         )
 
     def stow_payload(self, org: str, job: str, payload: Payload | None) -> Payload | None:

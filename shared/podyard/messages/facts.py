@@ -381,9 +381,12 @@ class Report(Fact, frozen=True):
     checkpoint_bytes: int | None = None
     """What its checkpoint's folder holds. None if that is empty, and has been removed."""
     usage: Usage | None = None
+    series: tuple[File, ...] = ()
+    """A program's use over time, as JSON, from each worker on which it ran for a while."""
 
     def files(self) -> list[File]:
-        named = [file for file in (self.log, self.turns, *self.outputs.values()) if file]
+        own = self.log, self.turns, *self.series
+        named = [file for file in (*own, *self.outputs.values()) if file]
         return named + files_of(self.bundles) if self.bundles else named
 
     def billed_s(self, grant: Grant) -> int:

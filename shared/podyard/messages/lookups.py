@@ -4,6 +4,7 @@ from podyard.base.shapes import Shape
 from podyard.messages.api import Caller, Endpoint
 from podyard.messages.facts import Bundle, Fact, File, Gap, Outcome, Payload, State
 from podyard.messages.hardware import Gauges
+from podyard.messages.metrics import GetMetrics
 from podyard.messages.programs import OpenStream
 from podyard.messages.replies import Done
 from podyard.messages.requests import GetFile, GetLog, JobSpec, Nothing
@@ -115,6 +116,19 @@ class LogPlace(Fact, frozen=True):
     gap: Gap | None = None
 
 
+class FindSeries(Fact, frozen=True):
+    org: str
+    wanted: GetMetrics
+
+
+class SeriesPlace(Fact, frozen=True):
+    """With its workers while it runs, and then in the store."""
+
+    attempt: int
+    workers: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
+
+
 class FindPeer(Fact, frozen=True):
     errand: Errand
     peer: str
@@ -194,6 +208,7 @@ class Census(Fact, frozen=True):
 FIND_OUTPUT = Endpoint("lookup.output", FindOutput, FoundOutput)
 FIND_INPUT = Endpoint("lookup.input", FindInput, Found)
 FIND_LOG = Endpoint("lookup.log", FindLog, LogPlace)
+FIND_SERIES = Endpoint("lookup.series", FindSeries, SeriesPlace)
 FIND_PEER = Endpoint("lookup.peer", FindPeer, Done)
 FIND_DOOR = Endpoint("lookup.door", FindDoor, Door)
 FIND_RANK = Endpoint("lookup.rank", FindRank, Rank)

@@ -56,6 +56,7 @@ class EndedAttempt(Reply, frozen=True, kw_only=True):
     exit_code: int | None
     instance_type: str
     zone: str
+    physical: bool = False
     started_at: datetime | None
     ended_at: datetime | None
     billed_s: int
@@ -85,6 +86,8 @@ class Job(Reply, frozen=True, kw_only=True):
     instance_type: str | None
     zone: str | None
     hosts: list[str]
+    physical: bool | None = None
+    """Once it is placed: whether its hosts are real, and not simulated."""
     span: Span | None = None
     booking: str | None = None
     group: str | None = None
@@ -169,6 +172,8 @@ class Pool(Reply, frozen=True):
     free_singly: int = 0
     """How many of the free ones could go to jobs that each ask for one. The rest are in blocks that
     take only larger jobs, or on hosts that are short of cores or memory."""
+    physical: int = 0
+    """How many of the total are real. The rest are simulated."""
 
 
 class Pools(Reply, frozen=True):

@@ -77,6 +77,8 @@ class Quote(Reply, frozen=True, kw_only=True):
     instance_type: str
     zone: str
     hosts: list[str]
+    physical: bool = False
+    """Its hosts are real, and not simulated."""
     start: datetime
     end: datetime
     timezone: str

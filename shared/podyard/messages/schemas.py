@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from podyard import __version__
-from podyard.messages import api, folders, programs, secrets, volumes
+from podyard.messages import api, folders, metrics, programs, secrets, volumes
 from podyard.messages.api import Endpoint
 from podyard.messages.replies import Job, Refusal
 from podyard.messages.scheduling import Booking
@@ -33,7 +33,7 @@ def bus_schemas() -> dict[str, Any]:
 
 def tenants_endpoints() -> list[Endpoint[Any, Any]]:
     of_a_worker = programs.write_stream, programs.read_stream, programs.close_stream
-    topics = api, folders, programs, secrets, volumes
+    topics = api, folders, metrics, programs, secrets, volumes
     declared = [each for topic in topics for each in vars(topic).values()]
     declared += (endpoint("*") for endpoint in of_a_worker)
     found = (each for each in declared if isinstance(each, Endpoint) and each.role)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from podyard.messages import api, folders, programs, secrets, volumes
+from podyard.messages import api, folders, metrics, programs, secrets, volumes
 from podyard.messages.api import Endpoint
 from podyard.messages.requests import Extend, GetFile, JobRequest, JobRequests, Nothing, Rerun
 from podyard.messages.scheduling import BookingRequest
@@ -79,6 +79,7 @@ ROUTES = (
     _relayed("POST", "/jobs/{id}/keep", api.KEEP, "Keep a job's files from expiring."),
     _relayed("GET", "/jobs/{id}/salt", api.SALT, "The salt of the digest of your job's variables."),
     _relayed("GET", "/jobs/{id}/log", api.GET_LOG, "A page of a job's log, live while it runs."),
+    _relayed("GET", "/jobs/{id}/metrics", metrics.GET, "What a program has used over time."),
     _relayed("GET", "/jobs/{id}/files", api.LIST_FILES, "What each of a job's attempts left."),
     Route(
         *("GET", "/jobs/{id}/file", api.GET_FILE.name, "Download an output, or job.log."),
@@ -121,6 +122,8 @@ ROUTES = (
     _relayed("POST", "/bookings/{id}/stop", api.STOP_BOOKING, "End a booking and its jobs."),
     Route("GET", "/fleet", "fleet.get", "The blocks of hosts.", Nothing, views.Plan, views.plan),
     _relayed("GET", "/hosts", api.HOSTS, "Hosts, with their health and use.", api.ALL_HOSTS),
+    _relayed("POST", "/hosts/drain", api.DRAIN, "Take hosts out of service, as the operator."),
+    _relayed("POST", "/hosts/resume", api.RESUME, "Put hosts back in service, as the operator."),
     _relayed("GET", "/pools", api.POOLS, "Each GPU's price, and how many are free."),
     _relayed("GET", "/quotas", api.QUOTAS, "The caps on the org and a user, and the use of them."),
     _relayed("POST", "/quotas", api.SET_USER_QUOTA, "Cap a user, as the org's admin."),

@@ -2,6 +2,7 @@
 
 import { h, patch } from "../dom.js";
 import { count, plural } from "../format.js";
+import { nature } from "../hardware.js";
 import { link } from "../parts.js";
 import { layOut } from "./layout.js";
 import { paint } from "./paint.js";
@@ -42,7 +43,12 @@ export class BlockView {
       onkeydown: (event) => this.#key(event),
     }));
     canvas.style.width = `${this.#layout.width}px`;
-    this.element = h("div.block", h("h3", block.name, this.#used), h("p", describe(block)), canvas);
+    this.element = h(
+      block.physical ? "div.block.real" : "div.block.simulated",
+      h("h3", block.name, this.#used),
+      h("p", nature(block.physical), " ", describe(block)),
+      canvas,
+    );
   }
 
   /** `hosts` are those that are not idle. */

@@ -2,6 +2,7 @@
 
 import { h, patch } from "../dom.js";
 import { count, moment, plural } from "../format.js";
+import { nature } from "../hardware.js";
 import { kindOf, usesOf } from "./uses.js";
 
 const MOST_OTHERS = 7;
@@ -14,7 +15,7 @@ export function showTip(tip, { name, block, host, device, meant }, { left, top }
   patch(
     tip,
     h("b", name, block.gpus > 1 && `, device ${device}`),
-    h("p.faint", block.instance_type),
+    h("p.faint", block.instance_type, " ", nature(block.physical)),
     health,
     meant ? h("div.meant", describe(meant)) : !health && h("p", "Free"),
     others.slice(0, MOST_OTHERS).map(describe),

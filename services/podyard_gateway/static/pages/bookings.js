@@ -4,15 +4,16 @@ import { get, post } from "../api.js";
 import { bookingForm } from "../booking_form.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
-import { devices, duration, fullMoment, hosts, money, secondsBetween } from "../format.js";
+import { duration, fullMoment, hosts, money, secondsBetween } from "../format.js";
+import { hardware } from "../hardware.js";
 import { keepFresh } from "../live.js";
-import { badge, barred, card, empty, link, pager, table } from "../parts.js";
+import { badge, barred, card, empty, link, pager, receipt, table } from "../parts.js";
 import { session } from "../session.js";
 
 const isOpen = ({ state }) => ["booked", "active"].includes(state);
 
 export function bookings(page) {
-  const [receipt, list] = [h("div", { role: "status" }), h("div.stacked")];
+  const list = h("div.stacked");
   const refresh = keepFresh(page, async () => {
     const found = await get("/bookings", { before: page.query.before, limit: 50 });
     const none = empty(
@@ -27,12 +28,7 @@ export function bookings(page) {
       pager("/bookings", page.query, found.next),
     );
   });
-
-  function report(news) {
-    patch(receipt, h("p.verdict.good", news));
-    receipt.scrollIntoView({ block: "nearest" });
-    refresh();
-  }
+  const { element: news, report } = receipt(refresh);
 
   const head = h(
     "div.head",
@@ -40,7 +36,7 @@ export function bookings(page) {
     h("span.faint", `Times are in ${session.me.timezone}.`),
   );
   const form = !barred("book") && card("Book devices", bookingForm(report));
-  return [head, h("div.stack", form, receipt, list)];
+  return [head, h("div.stack", form, news, list)];
 }
 
 const rows = (found, report) =>
@@ -54,7 +50,7 @@ const rows = (found, report) =>
       !session.org && ["Org", "", (each) => each.org],
       ["Name", "name", (each) => each.name && h("bdi", each.name)],
       ["State", "", (each) => badge(each.state)],
-      ["Devices", "", devices],
+      ["Devices", "", hardware],
       ["From", "", (each) => fullMoment(each.start)],
       ["For", "number", (each) => duration(secondsBetween(each.start, each.end))],
       ["Charge", "number", (each) => `${each.currency} ${money(each.charge)}`],

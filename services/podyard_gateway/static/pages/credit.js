@@ -1,10 +1,10 @@
 // Credit, spend over time, quotas, and a month's documents. For the operator, every org's balance.
 
 import { download, get } from "../api.js";
-import { spendChart } from "../chart.js";
+import { spendChart } from "../charts/spending.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
-import { day, money } from "../format.js";
+import { day, money, monthAfter } from "../format.js";
 import { keepFresh } from "../live.js";
 import { card, figure, link, options, prose, table, tabs } from "../parts.js";
 import { quotasCard } from "../quotas.js";
@@ -80,8 +80,7 @@ function account(balance, spending, query) {
 function monthsSince(first) {
   const ordinal = (text) => 12 * Number(text.slice(0, 4)) + Number(text.slice(5, 7)) - 1;
   const length = Math.max(0, ordinal(day(Date.now())) - ordinal(first)) + 1;
-  const name = (later) => new Date(Date.UTC(first.slice(0, 4), first.slice(5) - 1 + later));
-  return Array.from({ length }, (_, later) => name(later).toISOString().slice(0, 7)).reverse();
+  return Array.from({ length }, (_, later) => monthAfter(first, later)).reverse();
 }
 
 function documents(months, wanted, onChoose) {

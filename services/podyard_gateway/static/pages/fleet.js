@@ -70,8 +70,9 @@ function byZone(views) {
   const zones = [...Map.groupBy(views, (view) => view.block.zone)];
   const size = ([, members]) => sum(members, (view) => view.devices);
   const isLarge = (zone) => size(zone) > 400;
+  const hasReal = ([, members]) => members.some((view) => view.block.physical);
   return zones
-    .sort((a, b) => isLarge(b) - isLarge(a) || a[0].localeCompare(b[0]))
+    .sort((a, b) => hasReal(b) - hasReal(a) || isLarge(b) - isLarge(a) || a[0].localeCompare(b[0]))
     .map((zone) =>
       h(
         isLarge(zone) ? "section.zone.large" : "section.zone",

@@ -1,23 +1,26 @@
-// One job: its timeline, log, outputs, charge and certificate.
+// One job: its timeline, use, log, outputs, charge and certificate.
 
 import { download, get, post } from "../api.js";
 import { asOfAttempt } from "../attempts.js";
 import { actionButton } from "../dialog.js";
 import { h, patch } from "../dom.js";
 import { filesCard } from "../files.js";
-import { commandLine, count, devices, duration, fullMoment, hosts, money } from "../format.js";
+import { commandLine, count, duration, fullMoment, hosts, money } from "../format.js";
+import { hardware, nature } from "../hardware.js";
 import { keepFresh } from "../live.js";
 import { logView } from "../log.js";
-import { badge, card, facts, link, problem, prose, tabs } from "../parts.js";
+import { metricsCard } from "../metrics.js";
+import { badge, card, facts, link, problem, prose, receipt, tabs } from "../parts.js";
 import { proofView } from "../proof.js";
 import { session } from "../session.js";
 import { timeline } from "../timeline.js";
 
 const LIVE = ["queued", "starting", "running"];
+const BUMP = "Put it at the head of its queue";
 
 export function job(page) {
   const path = `/jobs/${encodeURIComponent(page.id)}`;
-  const [top, command, log, files, proof] = Array.from({ length: 5 }, () => h("div"));
+  const [top, command, use, log, files, proof] = Array.from({ length: 6 }, () => h("div"));
   const side = h("aside");
   let following, settled;
 
@@ -28,10 +31,7 @@ export function job(page) {
     const attempt = Number(page.query.attempt) || found.attempts + (found.state === "queued") || 1;
     const query = { org: found.org, attempt };
     const shown = asOfAttempt(found, attempt);
-    patch(
-      top,
-      head(found, shown, attempt, () => post(`${path}/stop`, {}, { org: found.org }).then(refresh)),
-    );
+    patch(top, head(found, shown, attempt, actions(found)));
     patch(side, card("Details", details(shown, found)));
     patch(command, found.command && card("Command", h("pre.command", commandLine(found.command))));
 
@@ -46,6 +46,7 @@ export function job(page) {
       log.replaceChildren(card("Log", following.element));
       for (const part of [files, proof]) part.replaceChildren();
     }
+    patch(use, await metricsCard(path, query, shown));
     const left = await filesLeft(path, query);
     if (left.gone) files.replaceChildren(card("Files", h("p.faint", left.gone.message)));
     else if (left.files && !files.firstChild)
@@ -55,14 +56,27 @@ export function job(page) {
     }
     settled = found.settled;
   });
-  return [top, h("div.columns", h("div.stack", command, log, files, proof), side)];
+  const { element: news, report } = receipt(refresh);
+
+  function actions(found) {
+    const { id, org, state } = found;
+    const stop = () => post(`${path}/stop`, {}, { org }).then(refresh);
+    const bump = () =>
+      post(`${path}/bump`, {}).then(() => report(`${id} was put at the head of its queue.`));
+    const confirm = [
+      `Stop ${id}?`,
+      "It is charged for the time that it has run, and keeps its outputs.",
+    ];
+    return [
+      state === "queued" && session.isOperator && actionButton("Bump", bump, { title: BUMP }),
+      LIVE.includes(state) && session.mayStop(found) && actionButton("Stop", stop, { confirm }),
+    ];
+  }
+
+  return [top, h("div.columns", h("div.stack", news, command, use, log, files, proof), side)];
 }
 
-function head(found, shown, attempt, stop) {
-  const confirm = [
-    `Stop ${found.id}?`,
-    "It is charged for the time that it has run, and keeps its outputs.",
-  ];
+function head(found, shown, attempt, buttons) {
   const tries = Array.from({ length: found.attempts + (found.state === "queued") }, (_, at) => [
     at + 1,
     `Attempt ${at + 1}`,
@@ -77,7 +91,7 @@ function head(found, shown, attempt, stop) {
       !found.states &&
         tries.length > 1 &&
         tabs("Attempts", Object.fromEntries(tries), String(attempt), href),
-      LIVE.includes(found.state) && session.mayStop(found) && actionButton("Stop", stop, { confirm }),
+      buttons,
     ),
     h("section.card", timeline(shown), shown.reason && h("p.reason", prose(shown.reason))),
   ];
@@ -105,7 +119,7 @@ const details = (shown, job) =>
     "After the end of": jobLinks(job.after_any),
     Volumes: job.volumes?.join(", "),
     Secrets: job.secrets?.join(", "),
-    Devices: shown.gpu && devices(shown),
+    Devices: shown.gpu ? hardware(shown) : nature(shown.physical),
     Instance: shown.instance_type,
     Zone: shown.zone,
     Hosts: hosts(shown.hosts),

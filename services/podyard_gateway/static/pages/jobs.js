@@ -2,7 +2,8 @@
 
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
-import { count, devices, duration, moment, money, secondsBetween } from "../format.js";
+import { count, duration, moment, money, secondsBetween } from "../format.js";
+import { hardware } from "../hardware.js";
 import { keepFresh } from "../live.js";
 import { badge, empty, link, options, pager, prose, table } from "../parts.js";
 import { search } from "../search.js";
@@ -102,7 +103,7 @@ const rows = (found, opener) =>
         (job) => h("bdi", { title: job.name }, job.name ?? h("span.faint", job.task)),
       ],
       ["State", "", (job) => badge(job.state)],
-      ["Devices", "", devices],
+      ["Devices", "devices", hardware],
       ["Submitted", "minor", (job) => moment(job.submitted_at, true)],
       [
         "Ran",

@@ -3,6 +3,7 @@
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count, money, typedGpus, typedSeconds } from "../format.js";
+import { natureOfPool } from "../hardware.js";
 import { keepFresh } from "../live.js";
 import { barred, card, field, form, link, options, table } from "../parts.js";
 
@@ -85,6 +86,7 @@ async function submit(values, key) {
 
 const columns = (currency) => [
   ["GPU", "mono", (pool) => pool.gpu],
+  ["Hardware", "devices", natureOfPool],
   ["Free", "number", (pool) => [count(pool.free), h("span.faint", ` / ${count(pool.total)}`)]],
   ["Singly", "number minor", (pool) => count(pool.free_singly)],
   [`${currency} an hour`, "number", (pool) => money(pool.hourly)],
