@@ -6,11 +6,12 @@ HEAVY := .venv/.heavy
 GUEST := .venv/guest
 GCLOUD := .venv/gcloud
 CHROMIUM ?= chromium
+FIREFOX ?= firefox-esr
 TORCH ?= torch==2.13.0+cpu
 ON_EVERY_CORE := -n logical --maxprocesses 4 --dist loadfile
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-heavy test-all lint install constraints compiler chromium gcloud iproute2 qemu torch clean
+.PHONY: demo test test-heavy test-all lint install constraints compiler chromium firefox gcloud iproute2 qemu torch clean
 
 demo: $(READY)
 	@$(BIN)/podyard demo
@@ -18,7 +19,7 @@ demo: $(READY)
 test: $(READY) compiler
 	$(BIN)/pytest -m "not heavy" $(ON_EVERY_CORE)
 
-test-heavy: $(HEAVY) compiler chromium gcloud iproute2 qemu torch
+test-heavy: $(HEAVY) compiler chromium firefox gcloud iproute2 qemu torch
 	$(BIN)/pytest -m heavy --timeout 600 $(ON_EVERY_CORE)
 
 test-all: test test-heavy
@@ -58,6 +59,14 @@ chromium:
 		echo "Installing Debian's chromium package"; \
 		$(AS_ROOT) apt-get update -qq && \
 		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
+
+# They drive this too, by its own protocol, so it needs no driver.
+firefox:
+	@command -v "$(FIREFOX)" >/dev/null || command -v firefox >/dev/null || { \
+		command -v apt-get >/dev/null || { echo "Install Firefox, or set FIREFOX to its path."; exit 1; }; \
+		echo "Installing Debian's firefox-esr package"; \
+		$(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends firefox-esr fonts-dejavu-core >/dev/null; }
 
 # Google's own, which a test points at a yard. It cannot be moved once it is installed.
 gcloud: $(READY)

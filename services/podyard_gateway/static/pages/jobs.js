@@ -23,7 +23,7 @@ const STATES = [
 const OPENED_JOBS = 20;
 
 export function jobs(page) {
-  const list = h("div.stack");
+  const list = h("div.stack.stacked");
   const opened = new Set();
   let { query } = page;
   const refresh = keepFresh(page, async () => {
@@ -96,14 +96,14 @@ const rows = (found, opener) =>
   table(
     [
       ["Job", "mono", (job) => identity(job, opener)],
-      !session.org && ["Org", "minor", (job) => job.org],
+      !session.org && ["Org", "", (job) => job.org],
       [
         "Name",
-        "name minor",
+        "name",
         (job) => h("bdi", { title: job.name }, job.name ?? h("span.faint", job.task)),
       ],
       ["State", "", (job) => badge(job.state)],
-      ["Devices", "devices", hardware],
+      ["Devices", "", hardware],
       ["Submitted", "minor", (job) => moment(job.submitted_at, true)],
       [
         "Ran",
