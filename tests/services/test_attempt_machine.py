@@ -7,7 +7,7 @@ from fleets import block, fleet
 from podyard.base.decoding import convert
 from podyard.certificates.signing import Signer
 from podyard.messages import work
-from podyard.messages.facts import Outcome, Report
+from podyard.messages.facts import File, Outcome, Report
 from podyard.messages.tasks import Command, GroupInstance
 from podyard.messages.work import Assignment, Ending, Order
 from podyard_worker.attempt.machine import (
@@ -151,6 +151,13 @@ def test_a_lead_pays_until_its_peers_report_and_takes_their_failure():
     assert feed(attempt, started(reports=reports), at_s=9) == [Step.COLLECT]
     feed(attempt, Collected(SUCCESS))
     assert (report_of(attempt).run_s, report_of(attempt).exit_code) == (9, 3)
+
+
+def test_a_lead_reports_its_peers_series_after_its_own():
+    attempt, own, theirs = running(gang=True), File("sha256:1", 9), File("sha256:2", 9)
+    reports = {"peer": Report(Outcome.SUCCEEDED, START, 8, series=(theirs,))}
+    feed(attempt, Ran(), started(reports=reports), Collected(SUCCESS, series=(own,)))
+    assert report_of(attempt).series == (own, theirs)
 
 
 def test_a_lead_that_fails_halts_its_peers_and_pays_no_longer():

@@ -49,6 +49,11 @@ _RUNNING = {
     "robotics": {"policy": "h200:32", "sim-to-real": "v6e-16", "replay": "l4"},
 }
 _ENDED = {ORG: ("gb300:144", "h200:8"), "speech": ("gb300:72",), "robotics": ("h200:32",)}
+_BOOKED = {
+    ORG: {"deadline": "h200:16", "workshop": "v5p-256"},
+    "speech": {"benchmark": "v6e-64"},
+    "robotics": {"field-trial": "h200:24"},
+}
 _TRAINS = """
     import itertools, time
     batches = []
@@ -133,10 +138,12 @@ async def _set_to_work(lab):
             for name, gpu in jobs.items():
                 job = await client.submit(sleep(7000, gpu, name=name, limit_s=7200))
                 lab.jobs[name] = (await until_state(client, job, "running")).id
+    start = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    for org, bookings in _BOOKED.items():
+        async with lab.yard.client(org) as client:
+            for name, gpu in bookings.items():
+                await client.book({"gpu": gpu, "start": start, "for_s": 7200, "name": name})
     async with lab.yard.client(ORG) as client:
-        for gpu, hours, name in (("h200:16", 3, "deadline"), ("v5p-128", 26, "workshop")):
-            start = (datetime.now(UTC) + timedelta(hours=hours)).isoformat()
-            await client.book({"gpu": gpu, "start": start, "for_s": 7200, "name": name})
         for request in (
             sleep(7000, "v6e-8", name="lr-sweep", array="0-11%4", limit_s=7200),
             sleep(60, "gb300:288", name="next-run", limit_s=600, labels={"stage": "final"}),

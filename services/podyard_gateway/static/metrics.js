@@ -45,7 +45,7 @@ const gib = (points) => points.map((mib) => mib && mib / 1024);
 
 const cardRow = ({ host, device, uuid, model, total_mib, ...used }, stepS) =>
   row(
-    h("span", { title: uuid }, `Card ${device} of ${host}`, h("small", model)),
+    [`Card ${device} of ${host}`, h("small", { title: uuid }, model)],
     plot("Utilisation", "%", used.utilisation_percent, stepS, { most: 100, isMean: true }),
     plot("Card memory", "GiB", gib(used.memory_mib), stepS, { most: Math.ceil(total_mib / 1024) }),
   );
@@ -53,7 +53,7 @@ const cardRow = ({ host, device, uuid, model, total_mib, ...used }, stepS) =>
 function machineRow({ hosts: names, step_s, cores, memory_mib }) {
   const isLarge = Math.max(...memory_mib) >= 1024;
   return row(
-    `Processors and memory of ${hosts(names)}`,
+    `Its processes on ${hosts(names)}`,
     plot("Processors", "cores", cores, step_s, { isMean: true }),
     plot("Memory", isLarge ? "GiB" : "MiB", isLarge ? gib(memory_mib) : memory_mib, step_s),
   );

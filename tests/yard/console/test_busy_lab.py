@@ -60,7 +60,7 @@ def test_a_real_cards_use_is_plotted_live_and_after_the_end(lab, sign_in, expect
     page = sign_in(lab.yard, *TENANT)
     visit(page, f"/jobs/{job}")
     expect(page.locator(".metrics h3")).to_have_text(
-        [*[re.compile(r"Card \d of basement/0/0NVIDIA H100")] * 2, re.compile("Processors and")]
+        [*[re.compile(r"Card \d of basement/0/0NVIDIA H100")] * 2, re.compile("Its processes")]
     )
     expect(caption(page, "Utilisation").locator("span")).to_have_text(["mean 40"] * 2)
     for card in lab.cards:
@@ -80,6 +80,18 @@ def test_a_real_cards_use_is_plotted_live_and_after_the_end(lab, sign_in, expect
         owner.post("/storage/free", json={"jobs": [job]}).raise_for_status()
     page.reload()
     expect(page.locator(".metrics")).to_have_text("The measurements went with the job's files.")
+
+
+def test_a_plot_carries_on_through_a_restart(lab):
+    def points():
+        with http_as(lab, *TENANT) as owner:
+            found = owner.get(f"/jobs/{lab.jobs['tokenise']}/metrics").json()
+        return [mib for series in found.get("series", ()) for mib in series["memory_mib"]]
+
+    before = until(points)
+    lab.yard.cli("restart")
+    until(lambda: len(points()) > len(before))
+    assert next(filter(None, points())) == next(filter(None, before))
 
 
 def test_nothing_is_plotted_that_was_not_measured(lab, sign_in, expect):
@@ -164,7 +176,7 @@ def test_the_operator_drains_a_host_gently_and_by_force_and_resumes_it(lab, sign
 
 
 def test_the_operator_bumps_and_stops_the_jobs_of_any_org(lab, sign_in, expect):
-    yard, whole = lab.yard, sleep(600, "v5p-1024", limit_s=600)
+    yard, whole = lab.yard, sleep(600, "v5p-1024", limit_s=600)  # There is room for one.
     running, first, second = (submit(yard, whole, "robotics") for _ in range(3))
     page = sign_in(yard, *OPERATOR)
     visit(page, f"/jobs/{second}")

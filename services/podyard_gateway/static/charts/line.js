@@ -6,7 +6,7 @@ import { axis, chart, mark, roundUp } from "./axes.js";
 
 /** `points` are `stepS` apart. The axis ends at `most`, or else a little over the highest. */
 export function lineChart(label, points, stepS, most) {
-  const high = most ?? Math.max(...points, 1);
+  const high = most || Math.max(...points, 1);
   const scale = axis({ high, height: 64, unit: most ? most / 2 : roundUp(high / 2) });
   const corners = ({ from, values }) =>
     values.map((value, at) => `${from + at},${scale.y(value)} ${from + at + 1},${scale.y(value)}`);

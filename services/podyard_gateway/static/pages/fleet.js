@@ -79,7 +79,9 @@ function byZone(views) {
         h("h2", zone[0], h("small", plural(size(zone), "device"))),
         h(
           "div.blocks",
-          zone[1].sort((a, b) => a.height - b.height).map((view) => view.element),
+          zone[1]
+            .sort((a, b) => b.block.physical - a.block.physical || a.height - b.height)
+            .map((view) => view.element),
         ),
       ),
     );

@@ -1,4 +1,4 @@
-// One job: its timeline, use, log, outputs, charge and certificate.
+// One job: its timeline, log, use, outputs, charge and certificate.
 
 import { download, get, post } from "../api.js";
 import { asOfAttempt } from "../attempts.js";
@@ -20,7 +20,7 @@ const BUMP = "Put it at the head of its queue";
 
 export function job(page) {
   const path = `/jobs/${encodeURIComponent(page.id)}`;
-  const [top, command, use, log, files, proof] = Array.from({ length: 6 }, () => h("div"));
+  const [top, command, log, use, files, proof] = Array.from({ length: 6 }, () => h("div"));
   const side = h("aside");
   let following, settled;
 
@@ -73,7 +73,7 @@ export function job(page) {
     ];
   }
 
-  return [top, h("div.columns", h("div.stack", news, command, use, log, files, proof), side)];
+  return [top, h("div.columns", h("div.stack", news, command, log, use, files, proof), side)];
 }
 
 function head(found, shown, attempt, buttons) {

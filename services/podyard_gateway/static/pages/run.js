@@ -69,7 +69,7 @@ export function run(page) {
   });
   return [
     h("div.head", h("h1", "Run a job")),
-    h("div.halves", h("section.card", form("Run", submit, fields)), prices),
+    h("div.halves.uneven", h("section.card", form("Run", submit, fields)), prices),
   ];
 }
 

@@ -119,6 +119,6 @@ function tableCard({ month, final, currency, rows, total }, { by, measure }, sha
     rows.length
       ? table(columns, [...largestFirst, total], (row) => nameOf(row) ?? "")
       : h("p.faint", "Nothing was used in this month."),
-    h("p.faint.more", "A job counts once it has ended. Charges are less refunds."),
+    h("p.faint.more", "A job counts once it has ended, and a booking once it is paid for."),
   );
 }
