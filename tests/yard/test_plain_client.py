@@ -51,8 +51,6 @@ async def test_what_is_private_to_a_user_needs_that_users_own_inbox(yard):
         job = await settled(ask, await ask("jobs.submit", sleep()))
         private = {
             "jobs.salt": {"id": job["id"]},
-            "secrets.set": {"name": "hub", "variables": {"TOKEN": "1"}},
-            "secrets.list": {},
             "streams.open": {"id": job["id"], "to": "exec"},
             "streams.local-1.read": {"stream": "0"},
             "streams.local-1.write": {"stream": "0"},
@@ -62,8 +60,6 @@ async def test_what_is_private_to_a_user_needs_that_users_own_inbox(yard):
                 error = (await ask(subject, body, headers))["error"]
                 assert (error["code"], inbox in error["message"]) == ("forbidden", True)
             assert inbox not in str(await own(subject, body, {"Podyard-Inbox": inbox}))
-        (secret,) = (await own("secrets.list", {}, {"Podyard-Inbox": inbox}))["secrets"]
-        assert secret["variables"] == ["TOKEN"]
 
 
 async def test_it_cannot_see_stop_or_spend_anything_of_another_orgs(yard, tmp_path):

@@ -113,6 +113,7 @@ class Collected(NamedTuple):
     usage: Usage | None = None
     losses: tuple[str, ...] = ()
     """Sentences on work that could not be kept. The lead adds its own to the reason."""
+    series: tuple[File, ...] = ()
 
 
 class Failed(NamedTuple):
@@ -342,11 +343,11 @@ class AttemptMachine:
         assert self._stopped
         ending, outputs, bundles = collected.ending, collected.outputs, collected.bundles
         run_s, ended_at = self._times(self._stopped)
-        usage = collected.usage
+        usage, series = collected.usage, collected.series
         for worker in sorted(self.peers):
             peer = self.order.reports[worker]
             outputs, bundles = peer.outputs | outputs, bundles + peer.bundles
-            usage = Usage.total([usage, peer.usage])
+            usage, series = Usage.total([usage, peer.usage]), series + peer.series
             if ending == SUCCESS:
                 ending = Ending(peer.outcome, peer.reason, peer.exit_code)
         reason = ending.reason
@@ -368,6 +369,7 @@ class AttemptMachine:
             gap=collected.gap,
             checkpoint_bytes=collected.checkpoint_bytes,
             usage=usage,
+            series=series,
         )
         self.phase = Phase.REPORTED
         certificate = self._signer.sign(STATEMENT_TYPE, self._state(report)) if self.leads else None

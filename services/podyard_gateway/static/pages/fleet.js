@@ -70,15 +70,18 @@ function byZone(views) {
   const zones = [...Map.groupBy(views, (view) => view.block.zone)];
   const size = ([, members]) => sum(members, (view) => view.devices);
   const isLarge = (zone) => size(zone) > 400;
+  const hasReal = ([, members]) => members.some((view) => view.block.physical);
   return zones
-    .sort((a, b) => isLarge(b) - isLarge(a) || a[0].localeCompare(b[0]))
+    .sort((a, b) => hasReal(b) - hasReal(a) || isLarge(b) - isLarge(a) || a[0].localeCompare(b[0]))
     .map((zone) =>
       h(
         isLarge(zone) ? "section.zone.large" : "section.zone",
         h("h2", zone[0], h("small", plural(size(zone), "device"))),
         h(
           "div.blocks",
-          zone[1].sort((a, b) => a.height - b.height).map((view) => view.element),
+          zone[1]
+            .sort((a, b) => b.block.physical - a.block.physical || a.height - b.height)
+            .map((view) => view.element),
         ),
       ),
     );
