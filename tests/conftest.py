@@ -1,4 +1,6 @@
+import gc
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -6,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import stand_in_cards
+from podyard.runtime.collector import collect_seldom
 from real_yard import RealYard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,6 +19,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Likewise a hang-up under nohup. A handler that does nothing is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+# Rewriting the tests' assertions is a third of collecting them, so pytest is to keep the result.
+sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is loaded here stays to the end, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        collect_seldom()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
