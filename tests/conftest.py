@@ -1,4 +1,3 @@
-import gc
 import signal
 import sys
 import tempfile
@@ -8,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import stand_in_cards
-from podyard.runtime.collector import collect_seldom
+from podyard.runtime.collector import collect_seldom, paused_for_loading
 from real_yard import RealYard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,13 +25,10 @@ sys.dont_write_bytecode = False
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """What is loaded here stays to the end, so the garbage collector need never walk it."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        collect_seldom()
-        gc.enable()
+    with paused_for_loading():
+        collected = yield
+    collect_seldom()
+    return collected
 
 
 @pytest.fixture(scope="session")

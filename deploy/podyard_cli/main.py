@@ -139,7 +139,9 @@ def main(on_loaded: Callable[[], None] = lambda: None) -> NoReturn:
     sys.exit(status)
 
 
-def _run(arguments: list[str], program: run_arguments.Program, on_loaded: Callable[[], None]) -> int:
+def _run(
+    arguments: list[str], program: run_arguments.Program, on_loaded: Callable[[], None]
+) -> int:
     app = build_app(*arguments[:1])
     try:
         command, bound, unparsed = app.parse_args(arguments, print_error=False, exit_on_error=False)

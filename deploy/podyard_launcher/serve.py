@@ -14,6 +14,7 @@ import structlog
 from podyard.base.errors import Code, PodyardError, either
 from podyard.base.home import Home
 from podyard.runtime import logs
+from podyard.runtime.collector import paused_for_loading
 from podyard.runtime.process import StopSignal
 from podyard_launcher.cluster.membership import member_of
 from podyard_launcher.home import addresses, bus_config, founding
@@ -71,7 +72,8 @@ def serve(home: Home, service: str, name: str) -> int:
 
 
 async def _run(home: Home, service: str, name: str) -> None:
-    run = import_module(f"podyard_{service}.service").serve
+    with paused_for_loading():
+        run = import_module(f"podyard_{service}.service").serve
     if service == "worker":
         await run(home, name)
     elif service == "capacity":
@@ -108,9 +110,9 @@ def _become_the_bus(home: Home) -> NoReturn:
     os.execv(program, [str(program), "--config", str(config)])
 
 
-if __name__ == "__main__":
+def main(service: str, name: str) -> None:
     processes.end_with_parent()
     try:
-        serve(Home.locate(), *sys.argv[1:3])
+        serve(Home.locate(), service, name)
     except PodyardError as refusal:
         sys.exit(refusal.message)

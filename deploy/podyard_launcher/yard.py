@@ -242,7 +242,7 @@ def _spawn_supervisor(
             console = files.enter_context(console_file.open("wb"))
         # In a session of its own, Ctrl-C does not reach the services before their turn.
         return subprocess.Popen(
-            processes.python_module("podyard_launcher.supervision.supervisor"),
+            processes.yard_process("podyard_launcher.supervision.supervisor"),
             env=environment,
             cwd=home.root,
             stdin=subprocess.DEVNULL,

@@ -27,7 +27,7 @@ async def private_bus(home: Home, say: Say) -> AsyncIterator[Bus]:
             nats_server.SETTING: str(nats_server.locate(say)),
             processes.PARENT: str(os.getpid()),
         }
-        command = processes.python_module("podyard_launcher.serve", "bus", "bus")
+        command = processes.yard_process("podyard_launcher.serve", "bus", "bus")
         server = subprocess.Popen(command, env=environment)
         try:
             async with await _connect(home, address.url, server) as bus:

@@ -101,3 +101,8 @@ def end_with_parent() -> None:
 def python_module(module: str, *arguments: str) -> list[str]:
     # -P keeps the current folder, which may hold anything, off the import path.
     return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def yard_process(module: str, *arguments: str) -> list[str]:
+    """The command that calls a module's `main`."""
+    return python_module("podyard.runtime.start", module, *arguments)

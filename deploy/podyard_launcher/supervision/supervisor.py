@@ -42,7 +42,7 @@ class _Child:
         now = time.monotonic()
         if self.process is None:
             if now >= self.due:
-                command = processes.python_module("podyard_launcher.serve", self.service, self.name)
+                command = processes.yard_process("podyard_launcher.serve", self.service, self.name)
                 environment = os.environ | {PARENT: str(os.getpid())}
                 self.process, self.started = subprocess.Popen(command, env=environment), now
             return
@@ -115,6 +115,6 @@ def _stop(group: list[subprocess.Popen[bytes]], grace_s: float, number: int = _E
             process.wait()
 
 
-if __name__ == "__main__":
+def main() -> None:
     processes.end_with_parent()
     sys.exit(supervise(Home.locate()))

@@ -203,6 +203,7 @@ class Keepers:
                             sys.executable,
                             "-P",
                             "-m",
+                            "podyard.runtime.start",
                             "podyard_worker.keeper.main",
                             *map(str, arguments),
                         ],

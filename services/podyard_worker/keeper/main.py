@@ -6,7 +6,6 @@ It lasts while a worker is connected to it, or one of its commands is running.
 import asyncio
 import signal
 import socket
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -210,7 +209,3 @@ def main(root: str, cache: str, scratch: str, name: str, listening: str) -> None
     with keepers.registered(home, name):
         arguments = home, Path(cache), Scratch(Path(scratch)), name, int(listening)
         anyio.run(_run, *arguments, backend_options={"use_uvloop": True})
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,6 +1,19 @@
 """Python's garbage collector, set for a process that holds many short-lived jobs at once."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def paused_for_loading() -> Iterator[None]:
+    """For imports. Modules last as long as the process, so no later collection walks them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def collect_seldom() -> None:
