@@ -7,7 +7,8 @@ GUEST := .venv/guest
 GCLOUD := .venv/gcloud
 CHROMIUM ?= chromium
 TORCH ?= torch==2.13.0+cpu
-ON_EVERY_CORE := -n logical --maxprocesses 4 --dist loadfile
+# Even on two cores: many tests spend their time waiting for a lease, a limit or an election.
+IN_PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder -p long_files_first
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo test test-heavy test-all lint install constraints compiler chromium gcloud iproute2 qemu torch clean
@@ -16,10 +17,10 @@ demo: $(READY)
 	@$(BIN)/podyard demo
 
 test: $(READY) compiler
-	$(BIN)/pytest -m "not heavy" $(ON_EVERY_CORE)
+	$(BIN)/pytest -m "not heavy" $(IN_PARALLEL)
 
 test-heavy: $(HEAVY) compiler chromium gcloud iproute2 qemu torch
-	$(BIN)/pytest -m heavy --timeout 600 $(ON_EVERY_CORE)
+	$(BIN)/pytest -m heavy --timeout 600 $(IN_PARALLEL)
 
 test-all: test test-heavy
 
