@@ -1,23 +1,14 @@
-"""Where the command's process begins.
+"""Where the command's process begins. A short command spends most of its time loading modules."""
 
-Modules last as long as the process does. Left alone, the garbage collector would walk them as they
-load and take them apart at the end, which is about a quarter of a short command's time.
-"""
-
-import gc
 from typing import NoReturn
+
+from podyard.runtime.collector import paused_for_loading
 
 
 def start() -> NoReturn:
-    gc.disable()
-    from podyard_cli.main import main
-
-    main(on_loaded=_collect_only_what_comes_later)
-
-
-def _collect_only_what_comes_later() -> None:
-    gc.freeze()
-    gc.enable()
+    with paused_for_loading():
+        from podyard_cli.main import main
+    main()
 
 
 if __name__ == "__main__":

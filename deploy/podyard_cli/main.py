@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from podyard import __version__
 from podyard.base.errors import BAD_INPUT, Code, PodyardError
+from podyard.runtime.collector import paused_for_loading
 from podyard_cli import output, terminal, usage
 from podyard_cli.jobs import run_arguments
 
@@ -117,12 +117,11 @@ def build_app(called: str | None = None) -> App:
     return app
 
 
-def main(on_loaded: Callable[[], None] = lambda: None) -> NoReturn:
-    """`on_loaded` is called when the command's module is loaded, just before the command runs."""
+def main() -> NoReturn:
     terminal.outlive_stderr()
     arguments, program = run_arguments.part(sys.argv[1:])
     try:
-        status = _run(arguments, program, on_loaded)
+        status = _run(arguments, program)
         sys.stdout.flush()
     except PodyardError as error:
         status = 2 if error.code in BAD_INPUT else 1
@@ -139,14 +138,14 @@ def main(on_loaded: Callable[[], None] = lambda: None) -> NoReturn:
     sys.exit(status)
 
 
-def _run(
-    arguments: list[str], program: run_arguments.Program, on_loaded: Callable[[], None]
-) -> int:
+def _run(arguments: list[str], program: run_arguments.Program) -> int:
     app = build_app(*arguments[:1])
     try:
-        command, bound, unparsed = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        with paused_for_loading():  # Parsing loads the command.
+            command, bound, unparsed = app.parse_args(
+                arguments, print_error=False, exit_on_error=False
+            )
     except CycloptsError as error:
         raise PodyardError(Code.BAD_REQUEST, usage.explain(error, app, arguments)) from None
-    on_loaded()
     result = command(*bound.args, **bound.kwargs, **dict.fromkeys(unparsed, program))
     return (asyncio.run(result) if inspect.iscoroutine(result) else result) or 0
