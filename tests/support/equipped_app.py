@@ -100,7 +100,7 @@ class Busy:
         return a / b
 
 
-@app.function(max_containers=1, timeout=2)
+@app.function(max_containers=1, timeout=2, startup_timeout=60)
 @modal.concurrent(max_inputs=2)
 def nap(seconds, status=None):
     time.sleep(seconds)

@@ -150,7 +150,12 @@ class Broken:
     def predict(self): ...
 
 
-@app.function(timeout=1, retries=modal.Retries(max_retries=1, initial_delay=0), max_containers=1)
+@app.function(
+    timeout=1,
+    startup_timeout=60,
+    retries=modal.Retries(max_retries=1, initial_delay=0),
+    max_containers=1,
+)
 def patient(function, *args):
     return function(*args)
 
@@ -167,7 +172,7 @@ def hang_times(name, times):
     return attempt
 
 
-@app.function(timeout=1, max_containers=1)
+@app.function(timeout=1, startup_timeout=60, max_containers=1)
 def stubborn(hang):
     if hang:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
@@ -189,7 +194,7 @@ def nap(seconds):
     return job()
 
 
-@app.function(timeout=1)
+@app.function(timeout=1, startup_timeout=60)
 def short_lived():
     return job()
 
