@@ -7,8 +7,8 @@ GUEST := .venv/guest
 GCLOUD := .venv/gcloud
 CHROMIUM ?= chromium
 TORCH ?= torch==2.13.0+cpu
-# Even on two cores: many tests spend their time waiting for a lease, a limit or an election.
-IN_PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder -p long_files_first
+# Files run three or four at a time even on two cores, as many tests wait for a lease or a limit.
+BY_FILE := --dist loadfile --no-loadscope-reorder -p long_files_first
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo test test-heavy test-all lint install constraints compiler chromium gcloud iproute2 qemu torch clean
@@ -17,10 +17,10 @@ demo: $(READY)
 	@$(BIN)/podyard demo
 
 test: $(READY) compiler
-	$(BIN)/pytest -m "not heavy" $(IN_PARALLEL)
+	$(BIN)/pytest -m "not heavy" -n 3 $(BY_FILE)
 
 test-heavy: $(HEAVY) compiler chromium gcloud iproute2 qemu torch
-	$(BIN)/pytest -m heavy --timeout 600 $(IN_PARALLEL)
+	$(BIN)/pytest -m heavy --timeout 600 -n 4 $(BY_FILE)
 
 test-all: test test-heavy
 

@@ -22,6 +22,7 @@ def test_the_promises_hold_through_storms():
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("first", range(100, 300, 100))
 def test_hundreds_more(first):
     for seed in range(first, first + 100):

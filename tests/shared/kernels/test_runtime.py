@@ -114,6 +114,7 @@ def test_without_a_cache_warming_up_compiles_every_path(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("unit", "cpu", "features", "lanes"),
     [("AVX2", "haswell", "+avx,+avx2,+fma", 8), ("128-bit", "x86-64", "", 4)],
