@@ -13,6 +13,8 @@ from podyard_worker.materials.indexes import public_index
 from programs import command, folder_of, python, run, shell
 from real_yard import SMALL_FLEET, RealYard
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):

@@ -10,6 +10,8 @@ from compute_yard import A4X, FLEET
 from google_compute import Google
 from real_yard import RealYard, until
 
+pytestmark = pytest.mark.heavy
+
 GLOBAL = {"project": "demo"}
 REGION, ZONE = GLOBAL | {"region": "west"}, GLOBAL | {"zone": "west-a"}
 TEMPLATE = "projects/demo/regions/west/instanceTemplates/train"
