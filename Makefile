@@ -8,7 +8,8 @@ GCLOUD := .venv/gcloud
 CHROMIUM ?= chromium
 FIREFOX ?= firefox-esr
 TORCH ?= torch==2.13.0+cpu
-ON_EVERY_CORE := -n logical --maxprocesses 4 --dist loadfile
+# Files run three or four at a time even on two cores, as many tests wait for a lease or a limit.
+BY_FILE := --dist loadfile --no-loadscope-reorder -p long_files_first
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: demo test test-heavy test-all lint install constraints compiler chromium firefox gcloud iproute2 qemu torch clean
@@ -17,10 +18,10 @@ demo: $(READY)
 	@$(BIN)/podyard demo
 
 test: $(READY) compiler
-	$(BIN)/pytest -m "not heavy" $(ON_EVERY_CORE)
+	$(BIN)/pytest -m "not heavy" -n 3 $(BY_FILE)
 
 test-heavy: $(HEAVY) compiler chromium firefox gcloud iproute2 qemu torch
-	$(BIN)/pytest -m heavy --timeout 600 $(ON_EVERY_CORE)
+	$(BIN)/pytest -m heavy --timeout 600 -n 4 $(BY_FILE)
 
 test-all: test test-heavy
 

@@ -1,4 +1,5 @@
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import stand_in_cards
+from podyard.runtime.collector import collect_seldom, paused_for_loading
 from real_yard import RealYard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,6 +18,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Likewise a hang-up under nohup. A handler that does nothing is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+# Rewriting the tests' assertions is a third of collecting them, so pytest is to keep the result.
+sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with paused_for_loading():
+        collected = yield
+    collect_seldom()
+    return collected
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from podyard import __version__
 from podyard.base.errors import BAD_INPUT, Code, PodyardError
+from podyard.runtime.collector import paused_for_loading
 from podyard_cli import output, terminal, usage
 from podyard_cli.jobs import run_arguments
 
@@ -140,7 +141,10 @@ def main() -> NoReturn:
 def _run(arguments: list[str], program: run_arguments.Program) -> int:
     app = build_app(*arguments[:1])
     try:
-        command, bound, unparsed = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        with paused_for_loading():  # Parsing loads the command.
+            command, bound, unparsed = app.parse_args(
+                arguments, print_error=False, exit_on_error=False
+            )
     except CycloptsError as error:
         raise PodyardError(Code.BAD_REQUEST, usage.explain(error, app, arguments)) from None
     result = command(*bound.args, **bound.kwargs, **dict.fromkeys(unparsed, program))

@@ -37,7 +37,10 @@ def test_status_loads_only_what_it_needs(heavy):
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_outside_the_checkout(source, own_yard, tmp_path):
+def test_an_install_runs_the_demo_outside_the_checkout(source, own_yard, tmp_path, open_folder):
+    own_yard.env["PODYARD_CACHE"] = str(open_folder / "empty")
+    own_yard.env.pop("PODYARD_NATS_SERVER", None)
+
     def run(*command):
         how = {"cwd": tmp_path, "env": own_yard.env, "text": True}
         return subprocess.check_output(command, **how)
