@@ -262,6 +262,13 @@ def test_a_mended_sweep_resumes_and_is_reduced_whole_and_never_from_what_failed(
     yard.json("rerun", first, "--array", "2", "--resume", *org)
     assert yard.cli("rerun", reduce, "--input", "all=s", *org).stdout.split() == ["1", "2", "2"]
 
+    yard.cli("keep", "s", *org)
+    assert yard.json("status", f"{first}_0", *org)["kept"]
+    yard.cli("pull", "s", whole := yard.folder / first, *org)
+    assert [(whole / f"{at}/outputs/tries").read_text() for at in "012"] == ["1\n", "2\n", "2\n"]
+    late = run("--input", f"all={first}", script="true")
+    assert "did not succeed. Give another job" in yard.refusal("rerun", late, *org)[1]
+
 
 @pytest.mark.heavy
 def test_what_a_held_job_is_to_read_outlasts_its_being_freed(yard):

@@ -202,6 +202,8 @@ async def keep(*ids: JobIds, label: Labels = None, org: Org = None, json: Json =
     else:
         count = sum(job.size or 1 for job in jobs)
         output.tell(f"The files of {count:,} job{'s' * (count != 1)} will not expire.")
+        if completed := [job.completes for job in jobs if job.completes]:
+            output.tell(f"Nor will those of what it completes: {', '.join(completed)}.")
 
 
 async def _whole_ids(yard: Client, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -134,6 +134,7 @@ def show_job(job: Job, zone: tzinfo | None = None) -> None:
         {
             "array" if job.is_array else "job": job.id,
             "index": job.array and f"{job.index} of the array {job.array}",
+            "completes": job.completes,
             "name": job.name,
             "labels": " ".join(f"{name}={value}" for name, value in job.labels.items()),
             "state": state(job),

@@ -42,7 +42,8 @@ def set_secret(
     if any("=" in word for word in (name, *variables)):
         raise _refuse(
             "Give no value on the command line, where your shell's history and `ps` would show it. "
-            "Run `podyard secret set NAME` to be asked for it."
+            "Run `podyard secret set NAME` to be asked for it, or export VARIABLE and run "
+            "`podyard secret set NAME VARIABLE`."
         )
     check_secret_name(name)
     values = {each: _from_the_shell(at, each) for at, each in enumerate(variables, 1)}

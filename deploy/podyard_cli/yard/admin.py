@@ -167,6 +167,7 @@ async def renew_user(
     """
     async with operate(Home.locate()) as operator:
         _show_creds(await operator.renew_user(org, name, role), json)
+    output.tell(f"The old file no longer works, so {name} must log in with this one.")
 
 
 @user_app.command(name="remove")

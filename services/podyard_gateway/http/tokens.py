@@ -33,7 +33,9 @@ class Tokens:
         claim = Claim.read(token)
         user = self._user(claim) if claim else None
         if not (claim and user and claim.is_signed_by(user.public_key)):
-            raise unauthenticated("This token is not of this yard, or its user was removed.")
+            raise unauthenticated(
+                "This token is not of this yard, or its user was removed or renewed."
+            )
         if now >= claim.expiry:
             raise unauthenticated("This token has expired.")
         if claim.expiry > now + MAX_VALID_S + _CLOCK_SKEW_S:

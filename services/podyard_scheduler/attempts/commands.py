@@ -55,14 +55,18 @@ class Commands(Stage):
         return Afterwards(partial(self._views.get, caller, request, now))
 
     def _keep(self, caller: Caller, request: JobId, now: Instant) -> Answer[Raw]:
+        """An array's results include those of the arrays that it completes."""
         org, job_id = caller.org, request.id
         caller.check_owns(self._listing.original(org, job_id).user, job_id, "keep")
         require_a_record(self._listing, org, job_id, "Keep")
         if self._storage.remains(org, job_id) is None:
             raise PodyardError(Code.EXPIRED, f"The files of {job_id} are gone already.")
-        live = self._live.get(job_id)
-        if not (live.kept if live else self._storage.has_kept_files(job_id)):
-            yield ev.FilesKept(job_id, org, caller.user)
+        completed = [each for each, _ in self._listing.lineage(org, job_id)][1:]
+        for each in (job_id, *completed):
+            live = self._live.get(each)
+            is_kept = live.kept if live else self._storage.has_kept_files(each)
+            if not is_kept and self._storage.remains(org, each) is not None:
+                yield ev.FilesKept(each, org, caller.user)
         return self._views.get(caller, request, now)
 
     def _bump(self, caller: Caller, request: JobId, now: Instant) -> Answer[Afterwards[Raw]]:

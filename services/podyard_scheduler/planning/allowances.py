@@ -37,13 +37,21 @@ class _Saver(NamedTuple):
         return want.end > self.by and not self.has_lapsed(want.asked_at)
 
 
+class _Reservation(NamedTuple):
+    ticket: Ticket
+    want: Want
+    credit_ticks: int
+    until: Instant
+    """When the job will have ended, if it starts as it is to."""
+
+
 class Allowances:
     def __init__(self, credit: Callable[[str], Credit], quotas: Quotas | None = None) -> None:
         self._credit, self._quotas = credit, quotas
         self._saving: dict[str, tuple[Ticket, int]] = {}
         """For an org, a job that has waited a day for credit, and what its others must leave."""
         self._savers: dict[Holder, _Saver] = {}
-        self._reservations: dict[str, tuple[Want, int]] = {}
+        self._reservations: dict[str, _Reservation] = {}
         self._reserved: defaultdict[Holder, Holding] = defaultdict(Holding)
         self._reserved_ticks = Counter[str]()
         self._promised: set[str] = set()
@@ -107,18 +115,38 @@ class Allowances:
         """The quota that a booking or an extension would pass."""
         assert self._quotas
         breaches = (
-            self._quotas.breach(holder, want, self._reserved.get(holder))
+            self._quotas.breach(holder, want, self._reserved_beside(holder, want))
             for holder in self._quotas.caps(org, user)
         )
         return next(filter(None, breaches), None)
 
+    def _reserved_beside(self, holder: Holder, want: Want) -> Holding | None:
+        """A job that will be over before a booking begins takes its money, but not its devices."""
+        aside = self._reserved.get(holder)
+        if aside is None or want.booked_from is None:
+            return aside
+        aside = aside.copy()
+        for ticket, reserved, _, until in self._reservations.values():
+            is_its = ticket.has_quotas and holder in Holder.both(ticket.org, ticket.user)
+            if is_its and until <= want.booked_from:
+                aside.add(reserved._replace(ticks=0), -1)
+        return aside
+
     def reserve(
-        self, ticket: Ticket, offer: Offer, limit_s: int, now: Instant, *, with_credit: bool
+        self,
+        ticket: Ticket,
+        offer: Offer,
+        limit_s: int,
+        now: Instant,
+        *,
+        with_credit: bool,
+        until: Instant = NEVER,
     ) -> None:
         """Credit is set aside only for a job that is about to start."""
         if with_credit or self._has_caps(ticket):
             want = _want(ticket, offer, limit_s, now)
-            self._reservations[ticket.id] = want, want.ticks if with_credit else 0
+            credit_ticks = want.ticks if with_credit else 0
+            self._reservations[ticket.id] = _Reservation(ticket, want, credit_ticks, until)
             self._promised.add(ticket.id)
             self._stop_saving_quota(ticket)
             self._count(ticket, +1)
@@ -160,7 +188,7 @@ class Allowances:
         return bool(quotas and ticket.has_quotas and quotas.caps(ticket.org, ticket.user))
 
     def _count(self, ticket: Ticket, sign: int) -> None:
-        want, ticks = self._reservations[ticket.id]
+        _, want, ticks, _ = self._reservations[ticket.id]
         self._reserved_ticks[ticket.org] += sign * ticks
         for holder in Holder.both(ticket.org, ticket.user) if ticket.has_quotas else ():
             self._reserved[holder].add(want, sign)

@@ -90,7 +90,7 @@ class Promises:
         ticket, limit_s = head.ticket, round(promise.end - promise.start)
         promised = promise.place, promise.need, promise.hosts.bit_count()
         offer = next(o for o in ticket.choices.offers if (o.place, o.need, o.hosts) == promised)
-        self._allowances.reserve(ticket, offer, limit_s, now, with_credit=False)
+        self._allowances.reserve(ticket, offer, limit_s, now, with_credit=False, until=promise.end)
         self._stocks[promise.place].promise, head.place = promise, promise.place
         head.start, head.basis = promise.start, self._basis(head, claimed)
 

@@ -158,11 +158,14 @@ class Lookups(Stage):
             name: source.job
             for name, source in (task.inputs.items() if isinstance(task, Program) else ())
             if source.job
-            and original.awaits.get(source.job)
             and self._listing.state_of(request.org, source.job) not in LIVE | {State.SUCCEEDED}
+            and (original.awaits.get(source.job) or self._was_mended(request.org, source.job))
         }
         newest = self._listing.newest_of(request.org, array_or_job(request.job))
         return replace(original, payload_is_gone=not has_files, failed_inputs=failed, newest=newest)
+
+    def _was_mended(self, org: str, job_id: str) -> bool:
+        return self._listing.newest_of(org, job_id) not in (None, job_id)
 
     def _salt(self, caller: Caller, request: JobId, now: Instant) -> Salt:
         original = self._listing.original(caller.org, request.id)

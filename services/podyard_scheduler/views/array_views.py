@@ -19,6 +19,7 @@ def array_view(view: Job, array: Array) -> Job:
         state=array.state,
         size=len(array.indexes),
         states=array.states,
+        completes=array.job.submitted.request.completes,
         started_at=None if record.started_at is None else to_datetime(record.started_at),
     )
     if not view.ended:
@@ -48,6 +49,7 @@ def view_before_its_turn(whole: Job, array: Array | None, index: int) -> Job:
         index=index,
         size=None,
         states=None,
+        completes=None,
         state=state,
         reason=reason,
         reason_code=code,

@@ -287,7 +287,7 @@ def _unreachable(url: str, error: Exception) -> PodyardError:
         return PodyardError(
             Code.FORBIDDEN,
             f"The yard at {url} refused these credentials: they are another yard's, "
-            "or their user was removed.",
+            "or their user was removed, or renewed and given a new file.",
         )
     if not _is_on_this_machine(url):
         return _no_answer(url)

@@ -298,7 +298,10 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         self, array_id: str, folder: _Path, *, within: _Path | None = None
     ) -> AsyncIterator[tuple[Job, list[Path]]]:
         """Write `folder/INDEX/` for each job of an array that has run to its end, and yield that
-        job with its files' paths. Several are fetched at once."""
+        job with its files' paths. An index that it lacks comes from the array that it completes.
+
+        Several are fetched at once.
+        """
         root, top = _pull_folders(folder, within)
         if (root / CERTIFICATE_NAME).exists():
             make_room(root, array_id, (), top)
@@ -309,11 +312,22 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
                 return []
             return await self._pull_settled(job, root / str(job.index), top, None)
 
-        ended = (job async for job in self.jobs(array=array_id) if job.ended and job.attempts)
+        ended = (job async for job in self._newest_jobs(array_id) if job.ended and job.attempts)
         async with in_order(ended, pull_one) as pulled:
             async for job, paths in pulled:
                 if paths:
                     yield job, paths
+
+    async def _newest_jobs(self, array_id: str) -> AsyncIterator[Job]:
+        """For each index, its job in this array, or else in those that it completes."""
+        seen = set[int | None]()
+        array: str | None = array_id
+        while array:
+            async for job in self.jobs(array=array):
+                if job.index not in seen:
+                    seen.add(job.index)
+                    yield job
+            array = (await self.get(array)).completes
 
     async def _pull_settled(
         self, job: Job, root: Path, within: Path, progress: Progress | None

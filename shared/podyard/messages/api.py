@@ -172,7 +172,7 @@ def live_log(worker: str) -> Endpoint[requests.GetLog, replies.Page]:
 
 def no_such_job(caller: Caller, job_id: str) -> PodyardError:
     """Another org's job gets the same answer as one that never was."""
-    who = "The yard" if caller.is_operator else caller.org
-    return PodyardError(
-        Code.NOT_FOUND, f"{who} has no job {job_id!r}. `podyard status` lists its jobs."
-    )
+    who, hint = caller.org, "`podyard status` lists its jobs."
+    if caller.is_operator:
+        who, hint = "The yard", "The operator names a job by its id, from `podyard admin jobs`."
+    return PodyardError(Code.NOT_FOUND, f"{who} has no job {job_id!r}. {hint}")

@@ -78,7 +78,7 @@ class Original(Fact, frozen=True, array_like=True):
     awaits: dict[str, bool] = {}
     payload_is_gone: bool = False
     failed_inputs: dict[str, str] = {}
-    """The inputs that it awaited from jobs that then did not succeed, each with that job."""
+    """Its inputs from jobs that did not succeed, if it had awaited them or they are mended now."""
     newest: str | None = None
     """If it is an array, or of one: the last of that name to complete it, or else itself."""
 

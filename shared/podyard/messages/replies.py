@@ -130,6 +130,8 @@ class Job(Reply, frozen=True, kw_only=True):
     size: int | None = None
     states: dict[State, int] | None = None
     """Only an array has these: how many jobs it has, and how many of them are in each state."""
+    completes: str | None = None
+    """An earlier array, whose jobs stand in for the indexes that this one lacks."""
     history: list[EndedAttempt] = []
     """Of a job that has been sent back to the queue: its last attempts, oldest first."""
     notes: list[str] = []

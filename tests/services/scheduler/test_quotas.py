@@ -122,6 +122,17 @@ def test_bookings_count():
     assert yard.job(long).state == "running"
 
 
+def test_a_promised_job_is_in_the_way_only_of_bookings_before_its_end():
+    yard = lab()
+    yard.ask(api.SET_USER_QUOTA, user="ada", devices={"all": 8})
+    yard.submit(HOUR, "h100:8", asker="ben", limit_s=HOUR)
+    head = yard.submit(60, "h100:8", asker="ada", limit_s=HOUR)
+    assert "8 in use" in refusal(yard.book, "l4", 1.5 * HOUR, HOUR, asker="ada").message
+    yard.book("l4", WEEK, HOUR, asker="ada")
+    yard.advance(HOUR + 1)
+    assert yard.job(head).state == "running"
+
+
 def test_a_users_other_jobs_do_not_take_the_quota_of_one_that_has_a_promise():
     yard = lab()
     yard.ask(api.SET_USER_QUOTA, user="ada", devices={"all": 8})
