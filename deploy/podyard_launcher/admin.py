@@ -11,7 +11,7 @@ import anyio
 import msgspec
 
 from podyard.base import disk
-from podyard.base.errors import Code, PodyardError
+from podyard.base.errors import Code, PodyardError, suggestion
 from podyard.base.home import Home
 from podyard.base.names import check_name
 from podyard.bus.accounts import Authority
@@ -62,8 +62,10 @@ class Operator:
 
     async def renew_user(self, org: str, user: str, role: Role | None) -> Path:
         """New credentials in the place of the old. With no role, the user's stays as it is."""
-        roles = next((each.users for each in await self.orgs() if each.org == org), {})
-        if not (role := role or roles.get(user)):
+        roles = {each.org: each.users for each in await self.orgs()}
+        if org not in roles:
+            raise PodyardError(Code.NOT_FOUND, f"There is no org {org!r}.{suggestion(org, roles)}")
+        if not (role := role or roles[org].get(user)):
             raise PodyardError(
                 Code.NOT_FOUND,
                 f"{org} has no user {user!r}. To bring back one who was removed, give a --role.",

@@ -52,6 +52,7 @@ def test_a_backup_leaves_other_files_alone(yard, tmp_path):
     ("manifest", "is_ours", "flags", "cause"),
     [
         ("{}", False, (), "another yard"),
+        ('{"entries": 1000000}', True, (), "is ahead of this yard"),
         ('{"secrets": true}', True, (), "--passphrase-file"),
         ('{"folders": 2}', True, ("--no-volumes",), "--no-volumes"),
     ],

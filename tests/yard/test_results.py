@@ -258,3 +258,17 @@ async def test_every_stored_file_of_a_gang_on_two_workers_has_a_holder(own_yard)
         await client.free_storage([job.id])
         await operator.sweep()
         assert [each async for each in Files(operator.bus).catalogue()] == []
+
+
+async def test_only_a_running_pulls_own_files_count_as_an_earlier_pull(yard, tmp_path):
+    project = folder_of(tmp_path / "project", {"job.log": "mine", "outputs/model.pt": "mine"})
+    async with yard.client() as client:
+        other = (await run(client, shell("echo > $PODYARD_OUTPUT/b"))).job
+        await client.pull(other.id, project)
+        assert (project / "outputs/model.pt").read_text() == "mine"
+
+        running = await started(client, shell("echo > $PODYARD_OUTPUT/a; echo ready; sleep 100"))
+        await client.pull(running.id, so_far := tmp_path / "so-far")
+        with pytest.raises(PodyardError, match=f"holds the results of {running.id}"):
+            await client.pull(other.id, so_far)
+        await client.wait(await client.stop(running.id))

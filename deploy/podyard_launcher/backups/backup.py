@@ -46,6 +46,7 @@ from podyard_launcher.backups.backup_file import (
     MANIFEST,
     PACKS,
     BackupFile,
+    Glance,
     Manifest,
     glance_at,
 )
@@ -101,27 +102,34 @@ async def _erasing_paused(bus: Bus) -> AsyncIterator[None]:
 
 
 def _spare_what_would_be_lost(home: Home, path: Path, options: Options) -> None:
+    if (old := _earlier_backup(path)) is None:
+        return
+    own_key = home.root / membership.OPERATOR_KEY
+    if not own_key.exists() or old.operator_key != disk.read_text(own_key):
+        raise _spared(path, "is a backup of another yard")
+    if old.has_secrets and not options.passphrase:
+        raise _spared(path, "has secrets, which a backup with no --passphrase-file would lack")
+    if old.has_folders and not options.volumes:
+        raise _spared(path, "has volumes, which a backup with --no-volumes would lack")
+
+
+def _earlier_backup(path: Path) -> Glance | None:
+    """None if there is nothing there to lose. Any other file is refused."""
     has_content = False
     with suppress(OSError):  # Writing to it will name the cause.
         has_content = path.is_file() and path.stat().st_size > 0
     if not has_content:
-        return
+        return None
     with disk.reading(path) as file:
-        old = glance_at(file)
-    own_key = home.root / membership.OPERATOR_KEY
-    if old is None:
-        what = "is not a Podyard backup"
-    elif not own_key.exists() or old.operator_key != disk.read_text(own_key):
-        what = "is a backup of another yard"
-    elif old.has_secrets and not options.passphrase:
-        what = "has secrets, which a backup with no --passphrase-file would lack"
-    elif old.has_folders and not options.volumes:
-        what = "has volumes or checkpoints, which a backup with --no-volumes would lack"
-    else:
-        return
-    raise PodyardError(
+        if (old := glance_at(file)) is None:
+            raise _spared(path, "is not a Podyard backup")
+    return old
+
+
+def _spared(path: Path, why: str) -> PodyardError:
+    return PodyardError(
         Code.BAD_FILE,
-        f"{path} exists and {what}, so it was left as it is. "
+        f"{path} exists and {why}, so it was left as it is. "
         "Name another file, or remove this one first.",
     )
 
@@ -134,6 +142,8 @@ async def _write(home: Home, bus: Bus, path: Path, options: Options, say: Say) -
         draft = out if readable else held.enter_context(tempfile.TemporaryFile(dir=home.root))
         await _fill(home, bus, draft, options, say)
         manifest = BackupFile(draft, "The new backup").manifest
+        if (old := _earlier_backup(path)) and old.entries > manifest.entries:
+            raise _spared(path, "is ahead of this yard, as after a restore from an older backup")
         if not readable:
             draft.seek(0)
             shutil.copyfileobj(draft, out)

@@ -45,6 +45,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 class Glance(NamedTuple):
     operator_key: str
+    entries: int
     has_secrets: bool
     has_folders: bool
 
@@ -55,9 +56,10 @@ def glance_at(file: BinaryIO) -> Glance | None:
         with ZipFile(file) as archive:
             manifest = msgspec.json.decode(archive.read(MANIFEST), type=dict)
             key = archive.read(HOME + membership.OPERATOR_KEY).decode()
+        has_secrets, has_folders = bool(manifest.get("secrets")), bool(manifest.get("folders"))
+        return Glance(key, int(manifest.get("entries", 0)), has_secrets, has_folders)
     except _DAMAGE:
         return None
-    return Glance(key, bool(manifest.get("secrets")), bool(manifest.get("folders")))
 
 
 class BackupFile:

@@ -14,6 +14,7 @@ import {
 } from "./format.js";
 import { hardware } from "./hardware.js";
 import { facts, field, form } from "./parts.js";
+import { session } from "./session.js";
 
 const REPEAT = "If your last try went through, this finds that booking, and pays nothing more.";
 
@@ -26,6 +27,7 @@ export function bookingForm(report) {
     const isRepeat = unanswered?.key === key;
     const request = isRepeat ? unanswered : requestOf(values, key);
     const quote = await post("/bookings/quote", request);
+    session.me.timezone = quote.timezone; // The fleet's may have changed since the page loaded.
     const body = [terms(quote), isRepeat && h("p", REPEAT)];
     if (!(await dialog("Book these devices?", body, "Book and pay"))) return;
     const agreed = heldTo(quote, request);

@@ -34,7 +34,9 @@ function open(title, content) {
 
 /** A button for something that can be refused. With `confirm`, it asks that first. */
 export function actionButton(label, act, { confirm, ...attributes } = {}) {
-  async function onclick({ currentTarget: button }) {
+  async function onclick({ currentTarget: button, detail: clicks }) {
+    // By a double click's second half, the list may have moved another row's button under it.
+    if (clicks > 1) return;
     if (button.working || (confirm && !(await dialog(confirm[0], h("p", confirm[1]), label))))
       return;
     button.working = true;

@@ -15,8 +15,9 @@ from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard.base.indexes import split_task_id
 from podyard.client.notes import to_stderr
+from podyard.client.running_pulls import running_pull_in
 from podyard.domain.bundles import read_listing
-from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LISTING_NAME, LOG_NAME, OUTPUTS
+from podyard.messages.facts import ATTEMPTS, CERTIFICATE_NAME, LISTING_NAME, OUTPUTS
 
 _DAMAGED = OSError, ValueError, KeyError, TypeError, msgspec.DecodeError
 
@@ -25,18 +26,26 @@ def make_room(root: Path, job_id: str, names: Collection[str], within: Path) -> 
     """For a pull that will write these files, by their paths in the folder. `within` is `root`,
     or the folder that holds it with other jobs' folders."""
     if (other := _job_pulled_into(root)) is None:
-        if (root / LOG_NAME).exists():  # The job was still running.
-            _move_aside(root, _others(root, (root / OUTPUTS).rglob("*"), names), within)
+        if running := running_pull_in(root):
+            outputs = _others(root, (root / OUTPUTS).rglob("*"), names)
+            left = [name for name in outputs if name in running.files]
+            if left and running.job != job_id:
+                raise _would_mix(root, running.job, left[0], job_id)
+            _move_aside(root, left, within)
     elif other != job_id and CERTIFICATE_NAME in names and _may_replace(root, other, job_id, names):
         _clear(root, other, job_id, names)
     elif other != job_id:
         held = root / CERTIFICATE_NAME, *(root / OUTPUTS).rglob("*"), *(root / ATTEMPTS).rglob("*")
         for name in _others(root, held, names):
-            raise PodyardError(
-                Code.BAD_FILE,
-                f"{root} holds the results of {other}, and its {name!r} would pass for "
-                f"{job_id}'s. Pull into another folder, or remove that one.",
-            )
+            raise _would_mix(root, other, name, job_id)
+
+
+def _would_mix(root: Path, other: str, name: str, job_id: str) -> PodyardError:
+    return PodyardError(
+        Code.BAD_FILE,
+        f"{root} holds the results of {other}, and its {name!r} would pass for "
+        f"{job_id}'s. Pull into another folder, or remove that one.",
+    )
 
 
 def certified_digests(root: Path) -> dict[Path, str]:

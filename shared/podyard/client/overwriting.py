@@ -6,15 +6,11 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard.client.earlier_pulls import certified_digests, folder_beside
 from podyard.client.notes import to_stderr
-
-RECORD_NAME = ".podyard-pulled.json"
-"""What a pull of a running job wrote. The last pull removes it, as a certificate says the same."""
+from podyard.client.running_pulls import RunningPull, forget_running_pull, running_pull_in
 
 Incoming = Mapping[str, str | None]
 """The files that a pull will write, by their paths in the folder, with any digest that is known."""
@@ -22,7 +18,7 @@ Incoming = Mapping[str, str | None]
 
 @asynccontextmanager
 async def sparing_changes(
-    root: Path, incoming: Incoming, within: Path, *, is_running: bool = False
+    root: Path, incoming: Incoming, within: Path, *, running_job: str | None = None
 ) -> AsyncIterator[None]:
     """Around a pull into `root`. What it would destroy ends up in a folder beside `within`, which
     is `root`, or the folder that holds it with other jobs' folders."""
@@ -33,14 +29,13 @@ async def sparing_changes(
         try:
             yield
         finally:
-            if is_running:  # Even if it was cut short, or the next would take them for the user's.
-                await asyncio.to_thread(_record, root, incoming)
+            if running_job:  # Even if it was cut short, or the next would take them for the user's.
+                await asyncio.to_thread(_record, root, running_job, incoming)
     finally:
         if changed:
             await asyncio.to_thread(aside.settle)
-    if not is_running:
-        with suppress(OSError):
-            (root / RECORD_NAME).unlink()
+    if not running_job:
+        forget_running_pull(root)
 
 
 class _Aside:
@@ -88,7 +83,8 @@ def _changed(root: Path, incoming: Incoming) -> list[str]:
     """Those in the way that are neither what a pull wrote, nor known to be what is coming."""
     if not root.is_dir() or not (present := [name for name in incoming if _is_there(root, name)]):
         return []
-    certified, recorded = certified_digests(root), _recorded(root)
+    certified = certified_digests(root)
+    recorded = earlier.files if (earlier := running_pull_in(root)) else {}
     return [
         name
         for name in present
@@ -112,13 +108,6 @@ def _fingerprint(path: Path) -> str:
     return f"link:{str(path.readlink())!a}" if path.is_symlink() else disk.digest_of(path)
 
 
-def _recorded(root: Path) -> dict[str, str]:
-    try:
-        return msgspec.json.decode((root / RECORD_NAME).read_bytes(), type=dict[str, str])
-    except (OSError, msgspec.DecodeError):
-        return {}
-
-
-def _record(root: Path, names: Iterable[str]) -> None:
+def _record(root: Path, job: str, names: Iterable[str]) -> None:
     if written := {name: _fingerprint(root / name) for name in names if _is_there(root, name)}:
-        disk.write_bytes(root / RECORD_NAME, msgspec.json.encode(written))
+        RunningPull(job, written).save(root)

@@ -272,5 +272,9 @@ def paged(
 def _inside(folder: Path, name: str) -> Path:
     path = folder / PurePosixPath(name)
     if not path.parent.resolve().is_relative_to(folder.resolve()) or path.name == "..":
-        raise PodyardError(Code.BAD_FILE, f"The job's file {name!r} would lie outside {folder}.")
+        raise PodyardError(
+            Code.BAD_FILE,
+            f"The job's file {name!r} would lie outside {folder}, through a link or `..`. "
+            "If that link is yours, pull into the folder that it leads to.",
+        )
     return path

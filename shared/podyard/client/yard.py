@@ -362,7 +362,7 @@ class Client(ProgramClient, QuotaClient, VolumeClient):
         earlier = (await self._bus.ask(api.LIST_FILES, JobId(job_id))).attempts
         incoming = await transfers.earlier_files(self._bus, job_id, earlier)
         incoming |= dict.fromkeys([*outputs, LOG_NAME])
-        async with sparing_changes(root, incoming, within, is_running=True):
+        async with sparing_changes(root, incoming, within, running_job=job_id):
             written = await transfers.pull_earlier(self._bus, job_id, earlier, root, progress)
             for remote, places in ranks:
                 with writing_into(root / OUTPUTS) as folder:

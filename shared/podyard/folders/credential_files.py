@@ -10,7 +10,7 @@ _FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube"}
 _FILES = re.compile(
     r"""
       \.env (rc | \.(?!(example|sample|template|dist)\Z).*)?
-    | .*\.creds
+    | .*\.(creds|env)
     | [._]netrc | \.git-credentials | \.pypirc | \.pgpass | \.s3cfg | kaggle\.json
     | id_(rsa|dsa|ecdsa|ed25519)
     """,
@@ -21,9 +21,16 @@ _BY_THEIR_FOLDER = {
     ".docker": {"config.json"},
     "huggingface": {"token", "stored_tokens"},
 }
-_MAYBE_PODYARDS = re.compile(r".*\.(worker|node)|login\.json")
+_MAYBE_PODYARDS = re.compile(r".*\.(worker|node|zip|backup)|login\.json")
 """Other programs use these names too, as in `Dockerfile.worker`, so the contents decide."""
-_PODYARDS_CONTENTS = re.compile(rb'\A\s*\{\s*"member"\s*:|BEGIN NATS USER JWT')
+_PODYARDS_CONTENTS = re.compile(
+    rb"""
+      \A \s* \{ \s* "member" \s* :         # A worker's or a node's file
+    | BEGIN\ NATS\ USER\ JWT               # A login
+    | \A PK\x03\x04 .{26} journal\.jsonl   # A backup, by its first member
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _START_BYTES = 4096
 
 

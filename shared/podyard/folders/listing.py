@@ -144,10 +144,15 @@ class _Walk:
     def _holds_credentials(self, path: str, is_folder: bool, follows: bool) -> bool:
         if path.startswith(self._let_in):
             return False
-        places = [self._root / path]
-        if follows:
-            places.append(Path(os.path.realpath(places[0])))
-        return any(holds_credentials(place, is_folder) for place in places)
+        if holds_credentials(place := self._root / path, is_folder):
+            return True
+        if not follows:
+            return False
+        target = Path(os.path.realpath(place))
+        entered = (each for each in target.parents if not self._root.is_relative_to(each))
+        return holds_credentials(target, is_folder) or any(
+            holds_credentials(each, is_folder=True) for each in entered
+        )
 
     def _add(self, name: str, path: Path) -> None:
         if len(self.found.entries) == MAX_FILES:
