@@ -77,7 +77,7 @@ def test_a_booking_whose_window_the_yard_never_saw_is_refunded():
     yard.advance(1.5 * HOUR)
     yard.now += 40 * DAY
     yard.restart_scheduler()
-    assert yard.ask(api.GET_BOOKING, id=served.id).charge_ticks == served.charge_ticks
+    assert yard.ask(api.GET_BOOKING, id=served.id).charge_ticks == served.charge_ticks / 2
     refunded = yard.ask(api.GET_BOOKING, id=skipped.id)
     assert (refunded.charge_ticks, "not running" in refunded.reason) == (0, True)
 

@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import podyard
+from podyard.base.sockets import reserve_port
 from podyard.bus.jetstream import persist
 from podyard.journal.stream import STREAM, Journal
 from podyard_launcher.admin import operate
@@ -34,7 +35,8 @@ def cluster_file(names):
     with ExitStack() as held:
 
         def port():
-            return held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            reserve_port(listener := held.enter_context(socket.create_server(("127.0.0.1", 0))))
+            return listener.getsockname()[1]
 
         return "".join(
             f'[[nodes]]\nname = "{name}"\nhost = "127.0.0.1"\n'

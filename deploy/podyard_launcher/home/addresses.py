@@ -2,14 +2,14 @@
 
 import errno
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import msgspec
 
 from podyard.base import disk
 from podyard.base.errors import Code, PodyardError
 from podyard.base.home import Address, Home
-from podyard.base.sockets import is_loopback, listen_at, socket_name
+from podyard.base.sockets import is_loopback, listen_at, reserve_port, socket_name
 from podyard_launcher.cluster.cluster_file import LOOPBACK
 from podyard_launcher.home.exposure import Exposure
 
@@ -58,7 +58,7 @@ def _bind(held: ExitStack, host: str, port: int, flag: str) -> socket.socket:
     if not 0 <= port < 2**16:
         raise PodyardError(Code.BAD_REQUEST, f"{flag} must be from 0 to 65535, not {port}.")
     try:
-        return held.enter_context(listen_at(host, port))
+        listener = held.enter_context(listen_at(host, port))
     except OSError as error:
         if error.errno not in (errno.EADDRINUSE, errno.EACCES):
             raise PodyardError(
@@ -71,6 +71,10 @@ def _bind(held: ExitStack, host: str, port: int, flag: str) -> socket.socket:
             Code.PORT_IN_USE,
             f"Port {port} {why}. Choose another with {flag}, or {flag} 0 for any free one.",
         ) from None
+    if port == 0:  # Its server binds it some seconds from now.
+        with suppress(OSError):
+            reserve_port(listener)
+    return listener
 
 
 def _port(listener: socket.socket) -> int:

@@ -29,3 +29,13 @@ def listen_at(host: str, port: int) -> socket.socket:
     """For a name with addresses of both kinds, at IPv4's, as the bus does."""
     family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     return socket.create_server(address, family=family, dualstack_ipv6=host == "::")
+
+
+def reserve_port(listener: socket.socket) -> None:
+    """Keep its port from whoever else asks for any free one, for a minute after it is closed.
+
+    That is how long a connection lingers on the side that closed it first. A server can still bind
+    the port by its number.
+    """
+    with socket.create_connection(listener.getsockname()[:2], timeout=5):
+        listener.accept()[0].close()
