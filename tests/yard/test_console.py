@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -51,6 +52,9 @@ def test_run_a_job_watch_it_stop_it_and_verify_it(yard, sign_in, expect, tmp_pat
 
     page.get_by_role("link", name="Credit").click()
     expect(page.locator(".chart")).to_be_visible()
+    expect(
+        page.locator(".chart text", has_text=re.compile(r"^[A-Z][a-z]{2} \d+$")).first
+    ).to_be_visible()
     assert save(page, "Statement, CSV", tmp_path).read_text().count("\n") == 3
 
 
@@ -107,8 +111,16 @@ def test_a_lost_connection_shows_and_mends_and_a_removed_user_is_signed_out(
     expect(page.locator("tbody")).to_contain_text(job)
     expect(page.locator("#notice")).to_be_empty()
 
+    request = json.dumps(sleep())
+    own_yard.env["PODYARD_CREDS"] = creds
+    (mine,) = own_yard.json("submit", "-", input=request)
+    del own_yard.env["PODYARD_CREDS"]
+    expect(page.locator("a.row")).to_have_text([mine["id"], job])
+    page.get_by_label("Whose").select_option(label="Only mine")
+    expect(page.locator("tbody tr")).to_have_text([re.compile(f"{mine['id']}clerk")])
+
     own_yard.cli("admin", "user", "remove", "demo", "clerk")
-    expect(page.locator("main")).to_contain_text("its user was removed")
+    expect(page.locator("main")).to_contain_text(re.compile("user was removed.*renewed"))
     assert page.evaluate("localStorage.length + document.cookie.length") == 0
 
 

@@ -6,10 +6,10 @@ export const count = (number) => number.toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** To the cent, but an amount under one keeps all the digits that the yard gives. */
-export function money(amount) {
-  if (amount === null) return "";
-  const value = Number(amount);
+export const money = (amount) => (amount === null ? "" : decimal(Number(amount)));
+
+/** To two places, but a value under 0.01 keeps all the digits that the yard gives. */
+export function decimal(value) {
   return value.toLocaleString("en", {
     minimumFractionDigits: 2,
     maximumFractionDigits: Math.abs(value) < 0.01 ? 6 : 2,

@@ -9,6 +9,8 @@ const MOST_SPANS = 5000;
 const POLL_MS = 400;
 const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 const PAST_THE_END = Number.MAX_SAFE_INTEGER;
+/** It may have written nothing, or what it wrote may have been lost, as in a restore. */
+const NO_LOG = "The yard has no log of this attempt.";
 
 export function logView(path, query, left) {
   const text = h("pre.log", { tabindex: 0, "aria-label": "Log" });
@@ -84,7 +86,7 @@ export function logView(path, query, left) {
         const page = await read(offset);
         add(page);
         if (cut) patch(status, "Only the end is shown. When the job ends, job.log has the rest.");
-        else patch(status, offset ? null : page.end ? "It wrote nothing." : "Nothing yet.");
+        else patch(status, offset ? null : page.end ? NO_LOG : "Nothing yet.");
         if (page.end) return;
         if (page.size > offset + KEPT) skipToEnd(page.size);
         else if (page.data && page.size > offset) continue;

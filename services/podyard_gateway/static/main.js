@@ -23,6 +23,7 @@ const PAGES = new Map(
 );
 /** Where a section has a page within it, as in `#/jobs/ID`. */
 const INNER_PAGES = { jobs: job, fleet: outages };
+const WHEN_TOKENS_END = "A link stops working when it expires, or its user is renewed or removed.";
 
 const main = document.querySelector("main");
 let section;
@@ -72,7 +73,7 @@ addEventListener("signedout", ({ detail: why }) => {
   showing.abort();
   showBar();
   for (const open of document.querySelectorAll("dialog")) open.close();
-  const cause = why && `${why.split(". ")[0]}. `;
+  const cause = why && `${why.split(". ")[0]}. ${WHEN_TOKENS_END} `;
   main.replaceChildren(empty("Sign in", cause, prose("Run `podyard console`, and open its link.")));
 });
 

@@ -9,9 +9,15 @@ const BOOKING_ID = /^booking-[0-9a-z]{10}$/;
  * For each meaning that finds any: its `title`, its `jobs` and their `next`. A page after the first
  * is of one meaning, whose number is `meaning`.
  */
-export async function search({ q = "", state, instances, array, before, meaning }) {
+export async function search({ q = "", state, user, instances, array, before, meaning }) {
   if (JOB_ID.test(q.trim())) return byId(q.trim());
-  const common = { state: state || null, instances: instances || null, array, limit: 50 };
+  const common = {
+    state: state || null,
+    user: user || null,
+    instances: instances || null,
+    array,
+    limit: 50,
+  };
   const searches = meaningsOf(q)
     .map((filter, number) => ({ filter, meaning: String(number) }))
     .filter((each) => !before || each.meaning === (meaning ?? "0"))

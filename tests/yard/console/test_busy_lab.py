@@ -192,6 +192,11 @@ def test_the_operator_bumps_and_stops_the_jobs_of_any_org(lab, sign_in, expect):
     expect(page.locator("main .state")).to_have_text("running")
     assert yard.json("status", first, "--org", "robotics")["state"] == "queued"
 
+    held = submit(yard, sleep(after=[second]), "robotics")
+    load(page, f"/jobs/{held}", ".reason")
+    press(page, "Bump")
+    expect(page.get_by_role("status")).to_contain_text(re.compile(f"still cannot start.*{second}"))
+
 
 def test_a_tenant_is_refused_what_is_the_operators(lab, sign_in, expect):
     with http_as(lab, *TENANT) as tenant:
@@ -219,6 +224,9 @@ def test_every_page_fits_a_phone(lab, sign_in, who):
     for name, (address, sign) in pages.items():
         load(page, address, sign)
         assert (name, scrolls_sideways(page), out_of_reach(page)) == (name, False, [])
+        if name == "jobs":
+            waiting = page.locator("tr", has_text="next-run")
+            expect(waiting.get_by_text(re.compile(r"Starts by .*Waiting"))).to_be_visible()
         if name == "hosts":
             press(page, "Drain…")
             assert out_of_reach(page) == []

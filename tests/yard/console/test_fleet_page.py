@@ -36,7 +36,6 @@ zone = "lab-a"
 machine = "p5.48xlarge"
 hosts = 3
 """
-PITCH_PX = 11
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +53,14 @@ def test_a_charge_of_a_fraction_of_a_cent_keeps_its_digits(lab, sign_in, expect)
     lab.cli("wait", job)
     charge = lab.json("status", job)["charge"]
     assert float(charge) < 0.001
-    page = sign_in(lab)
+    page = sign_in(lab, "--operator")
     visit(page, f"/jobs/{job}")
     expect(fact(page, "Charge")).to_have_text(f"AUD {charge.rstrip('0')}")
+    expect(page.locator("main")).to_contain_text("The yard has no log of this attempt.")
+    visit(page, "/usage")
+    expect(page.locator("tbody td.number").first).to_have_text(re.compile(r"^0\.00\d*[1-9]$"))
+    visit(page, "/bookings")
+    expect(page.locator(".empty")).to_contain_text("To make one, pick an org")
 
 
 def test_a_share_of_a_card_opens_its_own_job_and_the_tip_keeps_up(lab, sign_in, expect):
@@ -68,16 +72,19 @@ def test_a_share_of_a_card_opens_its_own_job_and_the_tip_keeps_up(lab, sign_in, 
     card, tip = page.get_by_label("The hosts of shared"), page.locator(".tip")
 
     # The first device's square fills from the bottom, and the other org's share is the top one.
-    for (_, job), y in zip(shares[:2], (9, 6), strict=True):
+    # In so small a fleet it is 35 px high, under 18 px for its host's name.
+    for (_, job), y in zip(shares[:2], (49, 40), strict=True):
         expect(page.locator(".block", has_text="shared").locator(".used")).to_have_text("1.8/8")
-        card.click(position={"x": 5, "y": y})
+        card.click(position={"x": 30, "y": y})
         expect(page.locator("h1")).to_have_text(job)
         page.go_back()
 
-    card.hover(position={"x": 5, "y": 1})
+    card.hover(position={"x": 30, "y": 30})
     expect(tip.locator(".meant")).to_contain_text(shares[1][1])
     expect(tip).to_contain_text(re.compile("device 0.*Another org's job"))
     expect(tip).not_to_contain_text(whole)
+    expect(tip.locator(".meant")).to_contain_text(f"@{org}")
+    expect(page.locator(".legend [data-kind=job]")).to_have_text("Your org's job")
     lab.cli("stop", shares[1][1], "--org", org)
     expect(tip).not_to_contain_text(shares[1][1])
 

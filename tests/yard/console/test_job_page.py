@@ -85,7 +85,9 @@ def test_a_job_shows_its_command_what_it_awaited_and_when_its_files_go(yard, sig
     org = yard.new_org()
     first, second = (submit(yard, sleep(), org) for _ in range(2))
     script = "echo 'a  b' \"<i>\""
-    job = run_script(yard, org, script, after=[first], after_any=[second])
+    source = run_script(yard, org, "echo 1 > $PODYARD_OUTPUT/weights")
+    task = {"kind": "command", "argv": ["sh", "-c", script], "inputs": {"model": {"job": source}}}
+    job = submit(yard, {"gpu": "l4", "task": task, "after": [first], "after_any": [second]}, org)
     yard.cli("wait", job, "--org", org)
     page = sign_in(yard, "--org", org)
     visit(page, f"/jobs/{job}")
@@ -94,5 +96,7 @@ def test_a_job_shows_its_command_what_it_awaited_and_when_its_files_go(yard, sig
     expiry = datetime.fromisoformat(yard.json("status", job, "--org", org)["expires_at"])
     expect(fact(page, "Files expire")).to_have_text(f"{expiry.astimezone(zone):%a %Y-%m-%d %H:%M}")
     expect(fact(page, "After the end of")).to_have_text(second)
-    fact(page, "After success of").get_by_role("link").click()
+    expect(fact(page, "Inputs")).to_have_text(f"model: {source}")
+    expect(fact(page, "Inputs").get_by_role("link")).to_have_attribute("href", f"#/jobs/{source}")
+    fact(page, "After success of").get_by_role("link", name=first).click()
     expect(page.locator("h1")).to_have_text(first)

@@ -1,8 +1,12 @@
 // Spending as bars.
 
 import { h } from "../dom.js";
-import { clock, day, moment, money } from "../format.js";
+import { clock, day, moment, money, monthName } from "../format.js";
 import { axis, chart, mark, percent } from "./axes.js";
+
+/** "2027-03-01" as "Mar 1". */
+const shortDate = (date) =>
+  `${monthName(date.slice(0, 7), { month: "short" })} ${Number(date.slice(8))}`;
 
 export function spendChart({ steps, step_s, currency }) {
   const amounts = steps.map((step) => Number(step.amount));
@@ -15,7 +19,16 @@ export function spendChart({ steps, step_s, currency }) {
   // Noon, so that a change of the clocks cannot move a day's bar to its neighbour's date.
   const date = (start) => day(Date.parse(start) + 43_200_000);
 
+  /** Hourly bars are marked where a day begins, and at noon. Others have six marks. */
+  function wordsUnder(start, at) {
+    if (step_s !== 3600)
+      return at % (steps.length / 6) === 2 && (daily ? shortDate(date(start)) : clock(start));
+    if (day(start) !== day(Date.parse(start) - 3_600_000)) return shortDate(day(start));
+    return clock(start).startsWith("12") && clock(start);
+  }
+
   const bars = steps.map(({ start }, at) => {
+    const words = wordsUnder(start, at);
     const height = amounts[at] && Math.max(1, Math.abs(y(amounts[at]) - y(0)));
     const top = amounts[at] > 0 ? y(0) - height : y(0);
     return h(
@@ -29,8 +42,7 @@ export function spendChart({ steps, step_s, currency }) {
         height,
         rx: 1.5,
       }),
-      at % (steps.length / 6) === 2 &&
-        mark(scale, (at + 0.5) / steps.length, daily ? date(start).slice(5) : clock(start)),
+      words && mark(scale, (at + 0.5) / steps.length, words),
     );
   });
   return chart("Spending over time", scale, bars);

@@ -29,7 +29,7 @@ export class BlockView {
     this.hostCount = block.hosts * block.sub_blocks;
     this.devices = this.hostCount * block.gpus;
     [this.#tip, this.#onMark] = [tip, onMark];
-    this.#layout = layOut(block, room - PADDING);
+    this.#layout = layOut(block, room.width - PADDING, room.isAmple);
     this.height = this.#layout.height;
     const canvas = (this.#canvas = h("canvas", {
       tabindex: 0,

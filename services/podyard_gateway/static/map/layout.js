@@ -6,11 +6,20 @@
 
 const CUBE = [4, 4, 4];
 const TALL_PX = 210;
+const SMALL_FLEET_SQUARES = 64;
+const AMPLE_PITCH_PX = 36;
+const LABEL = { height: 18, letterWidth: 7 };
+
+const squaresOf = (block) => Math.max(1, block.gpus) * block.hosts * block.sub_blocks;
+
+/** Whether a fleet leaves ample room: enough for large squares, and for its hosts' names. */
+export const isSmall = (blocks) =>
+  blocks.reduce((sum, block) => sum + squaresOf(block), 0) <= SMALL_FLEET_SQUARES;
 
 /** Returns the size in pixels, the `frames`, and for each host a square for each device. */
-export function layOut(block, room) {
-  const devices = Math.max(1, block.gpus) * block.hosts * block.sub_blocks;
-  const pitch = pitchFor(devices);
+export function layOut(block, room, isAmple) {
+  if (isAmple && !block.topology && !block.nvlink_domains) return namedHosts(block, room);
+  const pitch = isAmple ? AMPLE_PITCH_PX : pitchFor(squaresOf(block));
   const inner = block.topology ? pod(block, pitch) : rack(block, pitch);
   const pad = block.sub_blocks > 1 && !block.topology ? 3 : 0;
   const [width, height] = ["x", "y"].map(
@@ -40,6 +49,33 @@ export function layOut(block, room) {
     hosts,
     width: columns * (width + gap) - gap,
     height: rows * (height + gap) - gap,
+  };
+}
+
+/** Each host stands alone, with a `label` that says where its name goes above its devices. */
+function namedHosts({ name, gpus, hosts, sub_blocks }, room) {
+  const [pitch, gap] = [AMPLE_PITCH_PX, 12];
+  const names = range(sub_blocks, (sub) => range(hosts, (host) => `${name}/${sub}/${host}`)).flat();
+  const each = Math.max(1, gpus);
+  const wide = Math.min(each, 8);
+  const nameWidth = Math.max(0, ...names.map(({ length }) => length)) * LABEL.letterWidth;
+  const width = Math.max(wide * pitch, Math.min(nameWidth, room));
+  const height = LABEL.height + Math.ceil(each / wide) * pitch;
+  const columns = Math.max(1, Math.min(names.length, Math.floor((room + gap) / (width + gap))));
+  const placed = names.map((name, at) => {
+    const [x, y] = [(at % columns) * (width + gap), Math.floor(at / columns) * (height + gap)];
+    const squares = range(each, (device) => ({
+      x: x + (device % wide) * pitch,
+      y: y + LABEL.height + Math.floor(device / wide) * pitch,
+    }));
+    return { name, squares, label: { x, y, width } };
+  });
+  return {
+    pitch,
+    frames: [],
+    hosts: placed,
+    width: columns * (width + gap) - gap,
+    height: Math.ceil(names.length / columns) * (height + gap) - gap,
   };
 }
 

@@ -21,6 +21,10 @@ export function paint(canvas, layout, hosts, marked, cursor) {
   pen.strokeStyle = colour("frame");
   for (const frame of layout.frames)
     pen.strokeRect(frame.x + 0.5, frame.y + 0.5, frame.width - 1, frame.height - 1);
+  pen.font = "11px ui-monospace, monospace";
+  pen.fillStyle = getComputedStyle(document.documentElement).getPropertyValue("--faint");
+  for (const { name, label } of layout.hosts)
+    if (label) pen.fillText(name, label.x, label.y + 12, label.width);
 
   const whole = new Map();
   const place = (x, y) => x * 65536 + y;

@@ -35,7 +35,7 @@ function describe(use) {
   const from = kindOf(use) === "later" && `from ${moment(use.start)}`;
   const words = [
     use.kind === "instance" && "group instance",
-    use.org,
+    use.user ? `${use.user}@${use.org}` : use.org,
     what,
     from,
     use.end && `until ${moment(use.end)}`,

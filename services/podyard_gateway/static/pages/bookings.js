@@ -7,7 +7,7 @@ import { h, patch } from "../dom.js";
 import { duration, fullMoment, hosts, money, secondsBetween } from "../format.js";
 import { hardware } from "../hardware.js";
 import { keepFresh } from "../live.js";
-import { badge, barred, card, empty, link, pager, receipt, table } from "../parts.js";
+import { badge, barred, card, empty, link, pager, prose, receipt, table } from "../parts.js";
 import { session } from "../session.js";
 
 const isOpen = ({ state }) => ["booked", "active"].includes(state);
@@ -16,15 +16,9 @@ export function bookings(page) {
   const list = h("div.stacked");
   const refresh = keepFresh(page, async () => {
     const found = await get("/bookings", { before: page.query.before, limit: 50 });
-    const none = empty(
-      "No bookings yet",
-      "A booking sets devices aside for a window of time. Make one here, or with ",
-      h("code", "podyard book"),
-      ".",
-    );
     patch(
       list,
-      found.bookings.length ? rows(found.bookings, report) : none,
+      found.bookings.length ? rows(found.bookings, report) : none(),
       pager("/bookings", page.query, found.next),
     );
   });
@@ -39,6 +33,15 @@ export function bookings(page) {
   return [head, h("div.stack", form, news, list)];
 }
 
+function none() {
+  const how = !session.org
+    ? "To make one, pick an org at the top of the page."
+    : session.mayChange
+      ? "Make one here, or with `podyard book`."
+      : "A member or an admin can make one.";
+  return empty("No bookings yet", prose(`A booking sets devices aside for a window of time. ${how}`));
+}
+
 const rows = (found, report) =>
   table(
     [
@@ -48,6 +51,7 @@ const rows = (found, report) =>
         ({ id }) => h("a.row", { href: link("/jobs", { q: id }), title: "Its jobs" }, id),
       ],
       !session.org && ["Org", "", (each) => each.org],
+      ["User", "", (each) => each.user],
       ["Name", "name", (each) => each.name && h("bdi", each.name)],
       ["State", "", (each) => badge(each.state)],
       ["Devices", "", hardware],
@@ -67,12 +71,22 @@ function note(booking) {
   return booking.reason ?? hosts(booking.hosts);
 }
 
-function stopButton({ id, org, start, charge, currency }, report) {
-  // The dialog may stay open past the start, so its words hold on either side of that.
-  const effect =
+function effectOfStopping({ state, org, start, charge, currency }) {
+  const paid = `${currency} ${money(charge)}`;
+  // The dialog may stay open past the start, so it says until when its promise holds.
+  if (state === "booked")
+    return (
+      `All of the ${paid} is refunded to ${org}, if you confirm before it begins ` +
+      `on ${fullMoment(start)}. Any jobs that wait for it end.`
+    );
+  return (
     `Its jobs end. ${org} pays for the time that it is served between its start, ` +
-    `${fullMoment(start)}, and the moment that you confirm. ` +
-    `The rest of the ${currency} ${money(charge)} is refunded.`;
+    `${fullMoment(start)}, and the moment that you confirm. The rest of the ${paid} is refunded.`
+  );
+}
+
+function stopButton(booking, report) {
+  const { id, org, charge, currency } = booking;
   async function stop() {
     const stopped = await post(`/bookings/${id}/stop`, {}, { org });
     const [cost, refund] = [money(stopped.charge), money(charge - stopped.charge)];
@@ -81,5 +95,5 @@ function stopButton({ id, org, start, charge, currency }, report) {
         `and ${currency} ${refund} was refunded to ${org}.`,
     );
   }
-  return actionButton("Stop", stop, { confirm: [`Stop ${id}?`, effect] });
+  return actionButton("Stop", stop, { confirm: [`Stop ${id}?`, effectOfStopping(booking)] });
 }

@@ -6,6 +6,7 @@ import { count, plural } from "../format.js";
 import { keepFresh } from "../live.js";
 import { BlockView } from "../map/block.js";
 import { hostsOfNote } from "../map/hosts.js";
+import { isSmall } from "../map/layout.js";
 import { empty, figure, link, prose } from "../parts.js";
 import { session } from "../session.js";
 
@@ -25,7 +26,8 @@ export function fleet(page) {
         : "Real devices";
     const width = zones.clientWidth;
     if (drawn !== (drawn = JSON.stringify([blocks, width]))) {
-      views = blocks.map((block) => new BlockView(block, width, tip, mark));
+      const room = { width, isAmple: isSmall(blocks) };
+      views = blocks.map((block) => new BlockView(block, room, tip, mark));
       zones.replaceChildren(...byZone(views));
       patch(tip);
     }
@@ -122,7 +124,7 @@ function summary(views) {
 function legend() {
   const kinds = {
     free: "Free",
-    job: session.org ? "Your job" : "Job",
+    job: session.org ? "Your org's job" : "Job",
     other: session.org && "Another org",
     instance: "Group",
     booking: "Booked",

@@ -17,6 +17,8 @@ import { timeline } from "../timeline.js";
 
 const LIVE = ["queued", "starting", "running"];
 const BUMP = "Put it at the head of its queue";
+/** The reasons to wait that a better place in the queue may shorten. */
+const WAITS_IN_LINE = ["just_submitted", "ahead", "devices", "scattered", "preempting"];
 
 export function job(page) {
   const path = `/jobs/${encodeURIComponent(page.id)}`;
@@ -61,8 +63,7 @@ export function job(page) {
   function actions(found) {
     const { id, org, state } = found;
     const stop = () => post(`${path}/stop`, {}, { org }).then(refresh);
-    const bump = () =>
-      post(`${path}/bump`, {}).then(() => report(`${id} was put at the head of its queue.`));
+    const bump = () => post(`${path}/bump`, {}).then((bumped) => report(newsOfBump(bumped)));
     const confirm = [
       `Stop ${id}?`,
       "It is charged for the time that it has run, and keeps its outputs.",
@@ -74,6 +75,12 @@ export function job(page) {
   }
 
   return [top, h("div.columns", h("div.stack", news, command, log, use, files, proof), side)];
+}
+
+function newsOfBump({ id, state, reason, reason_code }) {
+  const isHeld = state === "queued" && reason && !WAITS_IN_LINE.includes(reason_code);
+  const rest = isHeld ? `, but it still cannot start. ${reason}` : ".";
+  return prose(`${id} was put at the head of its queue${rest}`);
 }
 
 function head(found, shown, attempt, buttons) {
@@ -114,7 +121,9 @@ const details = (shown, job) =>
     By: `${job.user}@${job.org}`,
     Task: job.task,
     Image: job.image && h("span", { title: job.image }, shortDigest(job.image)),
+    Inputs: inputs(job.inputs),
     Array: job.array && jobLinks([job.array]),
+    Completes: job.completes && jobLinks([job.completes]),
     "After success of": jobLinks(job.after),
     "After the end of": jobLinks(job.after_any),
     Volumes: job.volumes?.join(", "),
@@ -144,6 +153,16 @@ const shortDigest = (name) => name.replace(/^(sha256:.{12}).*/, "$1…");
 
 const jobLinks = (ids = []) =>
   ids.length > 0 && ids.map((id) => h("a.label", { href: link(`/jobs/${id}`) }, id));
+
+/** Each is the digest of an upload, or the job whose outputs it is. */
+function inputs(all = {}) {
+  const lines = Object.entries(all).map(([name, source]) => {
+    const isJob = source.startsWith("job-");
+    const shown = isJob ? jobLinks([source]) : h("span", { title: source }, shortDigest(source));
+    return h("div", h("bdi", name), ": ", shown);
+  });
+  return lines.length > 0 && lines;
+}
 
 function labels(all) {
   const pairs = Object.entries(all).map((pair) => pair.join("="));

@@ -74,6 +74,11 @@ export function jobs(page) {
     }),
     h(
       "select",
+      { name: "user", "aria-label": "Whose", hidden: Boolean(query.array), onchange: filter },
+      whose(query.user),
+    ),
+    h(
+      "select",
       { name: "state", "aria-label": "State", onchange: filter },
       options({ "": "Any state", ...states }, query.state),
     ),
@@ -84,6 +89,13 @@ export function jobs(page) {
     ),
   );
   return [head, list];
+}
+
+/** The address may name any user. */
+function whose(chosen = "") {
+  const choices = new Map([["", "Any user"]]).set(session.me.user, "Only mine");
+  if (!choices.has(chosen)) choices.set(chosen, `By ${chosen}`);
+  return options(Object.fromEntries(choices), chosen);
 }
 
 /** An array's row, and under it those of its first jobs. */
@@ -97,6 +109,7 @@ const rows = (found, opener) =>
     [
       ["Job", "mono", (job) => identity(job, opener)],
       !session.org && ["Org", "", (job) => job.org],
+      ["User", "", (job) => job.user],
       [
         "Name",
         "name",
@@ -111,7 +124,7 @@ const rows = (found, opener) =>
         (job) => job.started_at && duration(secondsBetween(job.started_at, job.ended_at)),
       ],
       [found[0].currency, "number minor", (job) => money(job.charge)],
-      ["Note", "note minor", note],
+      ["Note", "note", note],
     ],
     found,
   );
@@ -132,12 +145,12 @@ function note(job) {
     { title: job.reason },
     job.states && h("b", `${tally.join(", ")}. `),
     until,
-    job.reason ?? (job.state === "running" && job.zone),
+    job.reason ?? (job.state === "running" && h("span.minor", job.zone)),
   );
 }
 
-function none({ q, state, instances, before }) {
-  if (q || state || instances || before)
+function none({ q, state, user, instances, before }) {
+  if (q || state || user || instances || before)
     return empty("No job matches", h("a", { href: "#/jobs?" }, "Show all jobs"));
   return empty(
     "No jobs yet",

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { stackChart } from "../charts/stacks.js";
 import { h, patch } from "../dom.js";
-import { day, money, monthAfter, monthName } from "../format.js";
+import { day, decimal, money, monthAfter, monthName } from "../format.js";
 import { keepFresh } from "../live.js";
 import { link, onlyForTheOperator, table, tabs } from "../parts.js";
 
@@ -52,9 +52,6 @@ export function usage(page) {
 
 const nameOf = ({ org, user, gpu }) => (user ? `${user}@${org}` : (org ?? gpu));
 
-const hours = (amount) =>
-  amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
-
 /** Those with the most over all the months each get a shade, and the rest share one. */
 function shading(reports, measure) {
   const totals = new Map();
@@ -68,7 +65,7 @@ function shading(reports, measure) {
 
 function plotCard(reports, { by, measure, month }, shadeOf, href) {
   const [{ currency }] = reports;
-  const spell = measure === "charge" ? (value) => `${currency} ${money(value)}` : hours;
+  const spell = measure === "charge" ? (value) => `${currency} ${money(value)}` : decimal;
   const stacks = reports.map((report) => {
     const byShade = Map.groupBy(report.rows, (row) => shadeOf(nameOf(row)));
     const parts = shadeOf.names.map((name, shade) => {
@@ -108,7 +105,7 @@ function tableCard({ month, final, currency, rows, total }, { by, measure }, sha
   };
   const columns = [
     [HEADINGS[by], "holder", name],
-    ["Device-hours", "number", (row) => hours(row.device_hours)],
+    ["Device-hours", "number", (row) => decimal(row.device_hours)],
     [`Charge, ${currency}`, "number", (row) => money(row.charge)],
     ["", "words minor", bar],
   ];
