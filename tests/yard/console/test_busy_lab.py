@@ -216,7 +216,7 @@ def test_a_tenant_is_refused_what_is_the_operators(lab, sign_in, expect):
 
 
 @pytest.mark.parametrize("who", [TENANT, OPERATOR], ids=["tenant", "operator"])
-def test_every_page_fits_a_phone(lab, sign_in, who):
+def test_every_page_fits_a_phone(lab, sign_in, expect, who):
     page, pages = sign_in(lab.yard, *who), lab.pages(operator=who == OPERATOR)
     shrink_to_a_phone(page)
     sections = page.locator("#bar nav a").evaluate_all("all => all.map(each => each.hash)")

@@ -100,3 +100,5 @@ def test_a_job_shows_its_command_what_it_awaited_and_when_its_files_go(yard, sig
     expect(fact(page, "Inputs").get_by_role("link")).to_have_attribute("href", f"#/jobs/{source}")
     fact(page, "After success of").get_by_role("link", name=first).click()
     expect(page.locator("h1")).to_have_text(first)
+    visit(page, f"/jobs/{source}")
+    expect(page.locator("main")).to_contain_text("The yard has no log of this attempt.")
