@@ -21,7 +21,8 @@ export function timeline(job) {
   }
 
   const expected = job.expected_start && `by ${moment(job.expected_start)}`;
-  const limit = job.started_at && `by ${moment(Date.parse(job.started_at) + job.limit_s * 1000)}`;
+  const hasDeadline = job.started_at && !job.size; // An array's limit is for each of its jobs.
+  const limit = hasDeadline && `by ${moment(Date.parse(job.started_at) + job.limit_s * 1000)}`;
   const ran = job.started_at && duration(secondsBetween(job.started_at, job.ended_at));
   const charged = job.charge !== null;
   return h(
