@@ -152,7 +152,7 @@ def test_the_pages_examples(reader, own_yard):
     assert "0 of 16; h100: 0 of 8" in follow("sharing")
     assert follow("instance-groups").count("GPU 3: ") == 18
     reader(blocks("instance-groups", "python")[0], python=True)
-    assert "syd-l4" in follow("scheduling", 1)
+    assert "syd-l4" in follow("scheduling", 2)
     own_yard.cli("admin", "resume", "*")
 
     app, main, *_, client = blocks("python", "python")
