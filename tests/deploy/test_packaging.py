@@ -52,6 +52,8 @@ def test_an_install_runs_the_demo_outside_the_checkout(source, own_yard, tmp_pat
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", "-c", ROOT / "constraints.txt", package)
     assert "VERIFIED" in run("venv/bin/podyard", "demo")
+    if source == "git":  # pip has built the same wheel.
+        return
     timed = run("venv/bin/podyard", "bench", "kernels", "--only", "network", "--rounds", "1")
     assert "ResNet-18" in timed
     week = ROOT / "deploy/examples/replay/week.csv"

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -28,8 +29,8 @@ async def test_a_model_of_2100_mib_is_kept(own_yard):
     model = own_yard.folder / "pulled/outputs/model.pt"
     assert model.stat().st_size == 2100 * MIB
     model.unlink()
-    own_yard.cli("storage", "free", job.id)
-    own_yard.cli("admin", "sweep")
+    own_yard.cli("down")
+    shutil.rmtree(own_yard.home.bus)  # pytest keeps its last runs' folders.
 
 
 async def test_2100_small_files_and_a_model_are_all_kept_and_certified(yard, tmp_path):

@@ -207,7 +207,10 @@ async def test_a_backup_has_volumes_and_checkpoints_and_follows_no_link(own_yard
     (volume,) = yard.home.volumes.glob("demo/volumes/*")
     with (volume / "holes").open("wb") as holes:
         holes.truncate(2**41)
-    assert "'holes', which has 2 TiB of holes" in yard.cli("admin", "backup", "yard.zip").stderr
+    assert (
+        "'holes' is left out, as it has 2 TiB of holes"
+        in yard.cli("admin", "backup", "yard.zip").stderr
+    )
     with zipfile.ZipFile(yard.folder / "yard.zip") as backup:
         assert not any(mark.encode() in backup.read(name) for name in backup.namelist())
 
