@@ -28,6 +28,7 @@ from podyard.messages.quotas import Quotas, SetOrgQuota
 from podyard.messages.replies import Balance, Org
 from podyard.messages.requests import AddCredit, AddUser, JobId, Nothing, RemoveUser, Sweep
 from podyard.messages.scheduling import Booking
+from podyard.runtime import logs
 from podyard.runtime.process import join_bus
 from podyard_launcher.home.user_files import with_directions
 
@@ -196,6 +197,7 @@ class Operator:
 @asynccontextmanager
 async def operate(home: Home) -> AsyncIterator[Operator]:
     refuse_a_workers(home)
+    logs.keep_off_stdout()
     url = home.address().url
     async with await Bus.open(url, Credentials.load(home.operator_creds), "operator") as bus:
         yield Operator(home, bus)

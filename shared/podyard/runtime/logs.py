@@ -16,6 +16,12 @@ QUIET = "PODYARD_QUIET"
 _Line = MutableMapping[str, Any]
 
 
+def keep_off_stdout() -> None:
+    """For a command that runs some of a service's code. Its stdout may be a JSON document."""
+    if not structlog.is_configured():
+        structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
+
+
 class RotatingFile:
     """Appends lines to `path`, and moves a full file to `path.1`, `path.1` to `path.2`, and so on.
 
